@@ -68,8 +68,9 @@ def main() -> None:
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
     results: dict[str, Any] = {"schema": 1, "machine": asdict(hardware([]))}
     if arguments.only and arguments.out.exists():
-        earlier = json.loads(arguments.out.read_text())
-        results = earlier if earlier.get("machine") == results["machine"] else results
+        here, results = summary.machine_of(results), json.loads(arguments.out.read_text())
+        if (there := summary.machine_of(results)) != here:
+            parser.error(f"--out was measured on {there}, not on {here}. Give another file.")
     for name in arguments.only or MEASUREMENTS:
         started = time.monotonic()
         # Beside the result, as /tmp may be a tmpfs, whose files count as memory.

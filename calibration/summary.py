@@ -72,8 +72,11 @@ def _leak_row(score: dict[str, Any]) -> str:
     return f"| {what} | {figure} | {target} | {'yes' if score['met'] else 'no'} |"
 
 
+def machine_of(results: dict[str, Any]) -> str:
+    return describe_machine(TypeAdapter(Hardware).validate_python(results["machine"]))
+
+
 def markdown(results: dict[str, Any]) -> str:
-    machine = TypeAdapter(Hardware).validate_python(results["machine"])
     scores = results.get("leak_verdicts", {}).get("scores", [])
     of_verdicts = (
         "The programs behind the leak verdicts are model-labelled, from their source. The rule "
@@ -84,7 +87,7 @@ def markdown(results: dict[str, Any]) -> str:
     lines = [
         "# The harness itself",
         "",
-        f"By `nox -s calibrate`, on {describe_machine(machine)}. The JSON file beside "
+        f"By `nox -s calibrate`, on {machine_of(results)}. The JSON file beside "
         f"this one has every row. {of_verdicts}",
         "",
         "| What | Measured | Target | Met |",

@@ -65,3 +65,19 @@ def test_peaks_and_what_cannot_be_measured(tmp_path):
         pytest.skip(f"the peaks are not tested: {reason}")
     assert results["peaks"]["met"], results["peaks"]
     assert "pss" in {row["meter"] for row in results["peaks"]["rows"]}
+
+
+def test_one_more_measurement_never_drops_the_earlier_ones(tmp_path):
+    out = tmp_path / "calibration.json"
+    command = [sys.executable, RUN, "--out", out, "--only", "cpu_share", "--pythons", tmp_path]
+    subprocess.run(command, check=True)
+    earlier = json.loads(out.read_text()) | {"start_up": {"not_measured": "kept"}}
+    earlier["machine"]["memory_bytes"] += 4096  # as it moves from boot to boot
+    out.write_text(json.dumps(earlier))
+    subprocess.run(command, check=True)
+    assert json.loads(out.read_text()) == earlier
+    earlier["machine"]["cpu"] = "another"
+    out.write_text(json.dumps(earlier))
+    refused = subprocess.run(command, capture_output=True, text=True)
+    assert "was measured on another" in refused.stderr
+    assert json.loads(out.read_text()) == earlier
