@@ -3,6 +3,8 @@
 import json
 import os
 import subprocess
+import time
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
@@ -10,31 +12,48 @@ from typing import Any
 
 from commands import OOMBENCH, PROGRAMS, VARIABLES, NotMeasured, python_of
 
-ROUNDS, STEPS, RUNS = 7, 500, 500
+ROUNDS, WARM_UP_TURNS, TURNS, STEPS_A_TURN, RUNS = 7, 4, 100, 5, 500
 MOST_SLOWDOWN, LONGEST_PAUSE_S = 1.03, 0.1
 _JOB, _WHY = str(PROGRAMS / "probed.py"), [OOMBENCH, "watch", "--why"]
 
 
 def slowdown(scratch: Path, pythons: Path | None) -> dict[str, Any]:
-    """The time of a loop over its time alone, in the same round."""
+    """The time of a loop under each tool, over that of a twin that runs without it."""
     if (memray := find_spec("memray")) is None:
         raise NotMeasured("memray is not installed")
-    python, job = python_of("torch", pythons), [_JOB, "training", str(STEPS)]
+    python, job = python_of("torch", pythons), [_JOB, "training", str(STEPS_A_TURN)]
     installed = str(Path(memray.origin or "").parents[1])
     commands = {
-        "alone": [python, *job],
         "why": [*_WHY, python, *job],
         "memray": [python, str(PROGRAMS / "under_memray.py"), installed, *job],
         "tracemalloc": [python, *job, "traced"],
+        "nothing": [python, *job],
     }
     rows = []
-    for turn in range(ROUNDS):
+    for _ in range(ROUNDS):
         (scratch / "memray.bin").unlink(missing_ok=True)
-        order = list(commands)[:: -1 if turn % 2 else 1]
-        rows.append({name: float(_output(commands[name], scratch)) for name in order})
-    ratios = {name: sorted(row[name] / row["alone"] for row in rows) for name in commands}
-    figures = {name: [median(r), r[0], r[-1]] for name, r in ratios.items() if name != "alone"}
+        rows.append({name: _by_turns([c, [python, *job]], scratch) for name, c in commands.items()})
+    ratios = {name: sorted(row[name][0] / row[name][1] for row in rows) for name in commands}
+    figures = {name: [median(r), r[0], r[-1]] for name, r in ratios.items()}
     return {**figures, "met": figures["why"][0] <= MOST_SLOWDOWN, "rows": rows}
+
+
+def _by_turns(commands: list[list[str]], folder: Path) -> list[float]:
+    """The seconds of each. Short turns cancel a shared machine's swings, which exceed the target.
+
+    A look that falls due while its job waits is taken in the next turn, and counted.
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    options: dict[str, Any] = {"cwd": folder, "env": os.environ | VARIABLES, "bufsize": 0, **pipes}
+
+    def turn(job: Any) -> float:
+        job.stdin.write(b"%f\n" % time.monotonic())
+        return float(job.stdout.readline())
+
+    with ExitStack() as running:
+        jobs = [running.enter_context(subprocess.Popen(c, **options)) for c in commands]
+        turns = [[*map(turn, jobs)] for _ in range(WARM_UP_TURNS + TURNS)]
+    return [sum(seconds) for seconds in zip(*turns[WARM_UP_TURNS:], strict=True)]
 
 
 def pause(scratch: Path, pythons: Path | None) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from oombench.analysis.studies import describe_machine
 from oombench.formats.manifest import Hardware
 from oomkit.sizes import format_size
 
+_TOOLS = {"why": "`--why`", "memray": "memray", "tracemalloc": "tracemalloc", "nothing": "no tool"}
 # Measurement -> what it is, its target, and its figure in words.
 _ROWS: dict[str, tuple[str, str, Callable[[dict[str, Any]], str]]] = {
     "peaks": (
@@ -43,11 +44,10 @@ _ROWS: dict[str, tuple[str, str, Callable[[dict[str, Any]], str]]] = {
         lambda r: f"{r['right']} of {r['leaks']}, and {r['blamed']}; memray: {r['memray_right']}",
     ),
     "probe_slowdown": (
-        "A training loop's time over its time alone: median, least and most of the rounds",
+        "A training loop's time over its plain twin's: median, least and most of the rounds",
         "at most 1.03× with `--why`",
         lambda r: "; ".join(
-            "{} {:.3f}× ({:.2f} to {:.2f})".format(name, *r[key])
-            for key, name in (("why", "`--why`"), ("memray",) * 2, ("tracemalloc",) * 2)
+            "{} {:.3f}× ({:.3f} to {:.3f})".format(name, *r[key]) for key, name in _TOOLS.items()
         ),
     ),
     "probe_pause": (

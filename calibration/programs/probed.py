@@ -13,7 +13,7 @@ import time
 import tracemalloc
 import weakref
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import torch
@@ -22,24 +22,29 @@ from torch.utils.checkpoint import checkpoint
 
 
 def training(steps: str, traced: str = "") -> None:
-    """Prints the seconds that a small Transformer's steps took."""
+    """A small Transformer takes a turn for each line of input, which says when it was asked to.
+
+    It prints the seconds from then to the turn's end.
+    """
+    # Cores differ in speed from moment to moment. Threads that are running already stay free.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     layer = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)
     model = nn.Sequential(
         nn.Embedding(500, 64), nn.TransformerEncoder(layer, 4), nn.Linear(64, 500)
     )
     optimizer = torch.optim.AdamW(model.parameters())
-    data = torch.utils.data.TensorDataset(torch.randint(500, (8 * (int(steps) + 20), 32)))
+    data = torch.utils.data.TensorDataset(torch.randint(500, (8000, 32)))
     if traced:
         tracemalloc.start()
-    losses, times = [], []
-    for (tokens,) in torch.utils.data.DataLoader(data, batch_size=8, shuffle=True):
-        optimizer.zero_grad()
-        loss = nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
-        times.append(time.perf_counter())
-    print(times[-1] - times[19])
+    batches, losses = iter(torch.utils.data.DataLoader(data, batch_size=8, shuffle=True)), []
+    for asked_at in sys.stdin:
+        for (tokens,) in islice(batches, int(steps)):
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(tokens).flatten(0, 1), tokens.flatten())
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        print(time.monotonic() - float(asked_at), flush=True)
 
 
 def million_objects() -> None:
@@ -122,7 +127,7 @@ def scenarios(count: str) -> None:
     """Each in a process of its own. A probe, if there is one, looks as often as it can."""
     if schedule := sys.modules.get("_oombench_probe.schedule"):
         schedule.Schedule.is_due = lambda *_: True
-        sys.modules["_oombench_probe.watcher"]._TICK_S = 0.002  # type: ignore[attr-defined]
+        schedule.Schedule.next_tick_s = lambda *_: 0.002
     torch.optim.SGD([torch.zeros(1)], 1)  # it imports much, which each fork would do again
     for seed in range(int(count)):
         if not os.fork():

@@ -26,6 +26,7 @@ spin()
 print([signal.getsignal(n) for n in sorted(signal.valid_signals()) if n != signal.SIGINT])
 print(signal.pthread_sigmask(signal.SIG_BLOCK, []), signal.set_wakeup_fd(-1), sys.gettrace())
 print(threading.enumerate()[1:], gc.isenabled(), gc.callbacks, sys.getswitchinterval(), sys.path)
+print(gc.get_threshold())
 print(sys.modules.get("sitecustomize"), "oomkit" in sys.modules)
 """,
     "del frees at once": """
@@ -89,6 +90,16 @@ for _ in range(30):
         os._exit(3)
     print(os.wait()[1])
 spin()
+""",
+    "threads that ask about the collector": """
+ballast, answers = [{"a": [str(n)] * 9} for n in range(1000)], set()
+def ask():
+    for _ in range(2000):
+        time.sleep(0.0002)
+        answers.add(gc.isenabled())
+threads = [threading.Thread(target=ask) for _ in range(4)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+print(answers)
 """,
     "an uncaught error": "spin()\ndef fail(): raise KeyError(1)\nfail()",
     "the watch's folder is gone": """

@@ -23,8 +23,11 @@ class Beyond:
         self._slice_at = self._loose_at = 0.0
         self._pass_gap_s = self._loose_gap_s = _FIRST_GAP_S
 
+    def is_due(self, now: float) -> bool:
+        return now > self._slice_at or (now > self._loose_at and self.count is not None)
+
     def search(self, now: float, packages: set[str]) -> None:
-        """One short step of it, if one is due."""
+        """One short step of it."""
         cpu_s = thread_time()
         if now > self._slice_at:
             if not self.libraries.is_searching:
@@ -34,7 +37,7 @@ class Beyond:
             if not self.libraries.is_searching:
                 self._slice_at += self._pass_gap_s
                 self._pass_gap_s *= _GAP_GROWTH
-        elif now > self._loose_at and self.count is not None:
+        elif self.count is not None:
             count, self.count = self.count, None
             with torch.without_overrides():
                 self._nodes = weigh_loose(count, self._lengths)

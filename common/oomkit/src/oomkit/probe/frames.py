@@ -63,12 +63,16 @@ def module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
+def is_waiting(frame: FrameType) -> bool:
+    return module_of(frame) in _WAITING_MODULES
+
+
 def working_frame(frames: dict[int, FrameType], main_id: int) -> FrameType | None:
     """The main thread's, unless that waits while another thread is in the user's code."""
     main = frames.get(main_id)
-    if main is not None and module_of(main) not in _WAITING_MODULES:
+    if main is not None and not is_waiting(main):
         return main
-    busy = (frame for frame in frames.values() if module_of(frame) not in _WAITING_MODULES)
+    busy = (frame for frame in frames.values() if not is_waiting(frame))
     return next((frame for frame in busy if users_place(frame)), main)
 
 

@@ -1,10 +1,9 @@
-"""The probe's thread. It reads the memory and the line 50 times a second, and at times counts."""
+"""The probe's thread. It reads the memory and the line many times a second, and at times counts."""
 
 from __future__ import annotations
 
 import _thread
 import atexit
-import gc
 import os
 import signal
 import sys
@@ -19,11 +18,10 @@ from .census import Counter
 from .notes import Census, Moment, Notebook, encode
 from .pause import Pause
 from .rises import Rises
-from .schedule import Schedule
-from .tally import HOST
+from .schedule import TICK_S, Schedule
 from .tensors import torch
+from .turn import undisturbed
 
-_TICK_S, _CLOSE_TICK_S = 0.02, 0.004  # while memory leaps, or grows with no holder
 _PATIENCE_S = 1.0  # for the main thread to come back from native code
 _RISE_BYTES = 1 << 20
 _MOST_PLACES = 64
@@ -49,7 +47,7 @@ class Watcher:
         self._asked_at = self._noted_at = 0.0
         self._resident = self._highest = 0
         self._rises = Rises()
-        self._threads_train = False
+        self._threads_train = self._threads_work = False
         self._census_line = self._moment_line = b""
         self._task = ""
 
@@ -84,43 +82,31 @@ class Watcher:
             stack, traceback = traceback.tb_frame, traceback.tb_next
         if stack is not None:
             with suppress(Exception):
-                self._undisturbed(lambda: self._take_census({self._main_id: stack}, is_deep=True))
+                undisturbed(lambda: self._take_census({self._main_id: stack}, is_deep=True))
                 self._write()
 
     def _run(self) -> None:
         try:
             with suppress(OSError):
                 self._task = "/proc/" + os.readlink("/proc/thread-self")
-            tick_s = _TICK_S
+            tick_s = TICK_S
             while True:
                 is_paused = self._pause is not None and self._pause.has_begun(tick_s)
                 if self._stop.acquire(True, 0 if self._pause is not None else tick_s):
                     break
-                highest = self._highest
-                self._undisturbed(self._count_paused if is_paused else self._tick)
+                if is_paused:
+                    undisturbed(self._count_paused, has_rivals=self._threads_work)
+                else:
+                    longer_work = undisturbed(self._tick, has_rivals=False)
+                    if longer_work:
+                        undisturbed(longer_work)
                 self._write()
-                is_close = self._highest > 1.01 * highest or self._schedule.lacks_a_holder
-                tick_s = _CLOSE_TICK_S if is_close else _TICK_S
+                tick_s = self._schedule.next_tick_s(monotonic(), self._resident)
         except BaseException:
             pass  # its folder is gone, say. Printing would change the job's output.
         finally:
             self._end_pause()
             self._running.release()
-
-    def _undisturbed(self, work: Callable[[], None]) -> None:
-        """No other thread runs meanwhile, and no finaliser of the job's runs in this one."""
-        was_collecting, interval_s = gc.isenabled(), sys.getswitchinterval()
-        gc.disable()
-        sys.setswitchinterval(0.2)
-        try:
-            work()
-        except (MemoryError, RecursionError, ValueError, RuntimeError):
-            pass  # the job is out of memory or descriptors, or a thread got in between
-        finally:
-            # Python keeps whole microseconds, and rounds down.
-            sys.setswitchinterval(interval_s + 1e-7)
-            if was_collecting:
-                gc.enable()
 
     def _write(self) -> None:
         if self._census_line:
@@ -135,7 +121,8 @@ class Watcher:
         del threads[_thread_id()]
         return threads
 
-    def _tick(self) -> None:
+    def _tick(self) -> Callable[[], None] | None:
+        """It is over before another thread asks for its turn. It returns what would not be."""
         now, resident = monotonic(), heap.resident_bytes()
         if resident > self._resident or self._schedule.is_growing:
             self._note_line(now, resident)
@@ -143,14 +130,17 @@ class Watcher:
         if self._pause is not None:
             if now - self._asked_at > _PATIENCE_S and self._schedule.is_due(now, resident):
                 self._asked_at = now
-                self._take_census(self._threads(), is_deep=False)
+                return lambda: self._take_census(self._threads(), is_deep=False)
         elif self._schedule.is_due(now, resident):
-            main = self._threads().get(self._main_id)
+            threads = self._threads()
+            main = threads.pop(self._main_id, None)
+            self._threads_work = not all(map(frames.is_waiting, threads.values()))
             if main is not None and not frames.is_importing(main):
                 pause = Pause()
                 self._pause, self._asked_at = pause if pause.request() else None, now
-        elif self._schedule.lacks_a_holder:
-            self._beyond.search(now, self._rises.packages)
+        elif self._schedule.lacks_a_holder and self._beyond.is_due(now):
+            return lambda: self._beyond.search(now, self._rises.packages)
+        return None
 
     def _note_line(self, now: float, resident: int) -> None:
         frame = frames.working_frame(self._threads(), self._main_id)
@@ -190,7 +180,7 @@ class Watcher:
                 count = self._counter.count(threads, is_deep=is_deep)
             memory = heap.read_heap(torch.allocated_bytes(), is_fork=self._is_fork)
         except Exception:
-            self._schedule.looked(monotonic(), 0.05, self._resident, 0)
+            self._schedule.failed(monotonic())
             raise RuntimeError from None
         census = Census(
             time(),
@@ -204,8 +194,7 @@ class Watcher:
             round(monotonic() - started, 4),
         )
         self._census_line = encode(census)
-        explained = count.tally.get(HOST, 0)
-        self._schedule.looked(monotonic(), thread_time() - cpu_s, memory.resident, explained)
+        self._schedule.looked(monotonic(), thread_time() - cpu_s, memory, count.tally)
         self._beyond.count = count if self._schedule.lacks_a_holder else None
 
 
