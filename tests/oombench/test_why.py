@@ -235,6 +235,26 @@ def test_a_summed_loss_in_a_collection_that_no_look_can_count(why, python_of, to
     assert (first["path"], [first["line"]]) == (path, marked), said
 
 
+def test_a_stranded_reader_comes_before_its_workers_heaps_and_its_queues(why, python_of):
+    job = """
+    import paddle
+    class Photos(paddle.io.Dataset):
+        def __len__(self):
+            return 4000
+        def __getitem__(self, index):
+            return np.ones(2**16, np.float32)
+    loader = paddle.io.DataLoader(Photos(), batch_size=8, num_workers=1, use_shared_memory=False)
+    for _ in range(12):
+        for batch in loader:  # here
+            break
+        time.sleep(0.7)
+    """
+    record, said, marked, _ = why(job, python=python_of("paddle3"))
+    found = [(holder["kind"], [holder["line"]]) for holder in record["holders"]]
+    assert found[0] == ("paddle reader", marked) and ("threads", marked) not in found, said
+    assert "safe_break" in said
+
+
 def test_a_job_that_is_killed_at_a_peak(why, python_of):
     job = """
     import torch

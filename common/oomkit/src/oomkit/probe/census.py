@@ -118,7 +118,7 @@ class Counter:
             branch.tally.add(tally)
 
     def _nodes(self, branches: list[Branch], scales: Scales) -> list[Node]:
-        changed = [b for b in branches if b.path in self._changed or b.type == THREADS]
+        changed = [b for b in branches if b.path in self._changed or _is_a_threads(b)]
         large = [branch for branch in branches if branch.tally.bytes >= _WORTH_NOTING_BYTES]
         chosen: set[Branch] = set()
         for candidates in (changed, large):
@@ -130,6 +130,11 @@ class Counter:
                     branch = branch.parent
         places = {branch: index for index, branch in enumerate(b for b in branches if b in chosen)}
         return [node_of(branch, places.get(branch.parent), scales) for branch in places]  # type: ignore[arg-type]
+
+
+def _is_a_threads(branch: Branch) -> bool:
+    """The threads, or a function of theirs, whose module says whose they are."""
+    return branch.type == THREADS or (branch.parent is not None and branch.parent.type == THREADS)
 
 
 def node_of(branch: Branch, parent: int | None, scales: Scales) -> Node:

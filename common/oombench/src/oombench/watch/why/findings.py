@@ -15,6 +15,7 @@ from oomkit.probe import tally as counted
 from oomkit.probe.notes import GRAPH, LOOSE, REFUSAL_FILE
 
 _MOST_HOLDERS, _MOST_LINES, _MOST_SIZES = 8, 3, 200
+_LEAST_SHARE = 0.1  # of the job's growth
 _NO_PYTHON = (
     "no Python of it ran for long enough with the probe on its PYTHONPATH. Python's -I, -E and -S "
     "ignore that, and a container or a script that sets PYTHONPATH may lose or hide it"
@@ -37,10 +38,7 @@ def with_findings(record: Record, folder: Path) -> Record:
         for history, found in blames
         for holder in _holders(history, found, source, record)
     )
-    if any(holder.path for holder in holders):
-        # What merely grew somewhere else is no match for a holder.
-        most = max(holder.bytes or 0 for holder in holders if holder.path)
-        holders = [h for h in holders if h.path or h.holds or (h.bytes or 0) > 2 * most]
+    holders = _without_side_effects(holders, record)
     at_peak = peak.at_peak(notes, record, source) if record.outcome == "oom" else None
     if at_peak and not (record.leak and holders):
         holders = peak.in_place_of(holders, at_peak)
@@ -52,6 +50,22 @@ def with_findings(record: Record, folder: Path) -> Record:
         holders=[replace(h, code=source.code(h.file, h.line)) for h in holders[:_MOST_HOLDERS]],
         why=Why(None, unheld if holders else {}, at_peak, pause_s),
     )
+
+
+def _without_side_effects(holders: list[Holder], record: Record) -> list[Holder]:
+    """What merely grew elsewhere, such as a stranded worker's heap, is no match for a holder."""
+    if not any(holder.path for holder in holders):
+        return holders
+    most = max(holder.bytes or 0 for holder in holders if holder.path)
+    least = max(2 * most, _LEAST_SHARE * (record.growth.bytes_per_s or 0) * (record.wall_s or 0))
+    # A reader's queues have threads too.
+    readers = {(h.file, h.line) for h in holders if h.kind == kinds.PADDLE_READER}
+    return [
+        h
+        for h in holders
+        if (h.path or h.holds or (h.bytes or 0) > least)
+        and not (h.kind == kinds.STRANDED_THREADS and (h.file, h.line) in readers)
+    ]
 
 
 def _source(notes: list[Notes], histories: list[History], started: float) -> Source:

@@ -8,6 +8,7 @@ from oombench.watch.why.trends import Trend
 from oomkit.probe import tally as counted
 
 SHARED_PAGES, PEAK, SEEDED_KERNELS = "shared pages", "peak", "seeded kernels"
+PADDLE_READER, STRANDED_THREADS = "paddle reader", "threads"
 
 
 class Kind(NamedTuple):
@@ -21,13 +22,13 @@ class Kind(NamedTuple):
 
 # The first that fits is the one.
 KINDS = {
-    "paddle reader": Kind(
+    PADDLE_READER: Kind(
         "A `break` strands a Paddle reader's thread and buffers. Read it to its end, or loop over "
         "`oomkit.reader.safe_break(loader)`.",
         r"^threads running .* paddle\.",
         claim="early-break-leaks",
     ),
-    "threads": Kind(
+    STRANDED_THREADS: Kind(
         "These threads never end, and each keeps its variables. Tell each to stop and join it, or "
         "reuse one. Shut an executor down with `with`.",
         "^threads running ",
