@@ -63,6 +63,7 @@ def install(memory: Memory) -> None:
     text = "Allocator settings that the script makes while it runs are not modelled"
     private.intercept("allocator_settings", lambda *_: memory.run.guess(text, OPEN))
     setattr(*private.CLEAR_CUBLAS, memory.clear_cublas)
+    setattr(*private.RAW_STREAM, _always(0))
     torch.backends.cudnn.is_acceptable = _always(False)  # or an RNN would call cuDNN to move
     torch.backends.cudnn.version = _always(90100)
     torch.version.cuda = torch.version.cuda or "12.8"

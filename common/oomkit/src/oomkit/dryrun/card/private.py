@@ -69,7 +69,9 @@ WRAPPED = {
     "loader_worker": "torch.utils.data._utils.worker:_worker_loop",
 }
 FAKE_BACKEND_MODULE = "torch.testing._internal.distributed.fake_pg"
-CLEAR_CUBLAS = torch._C, "_cuda_clearCublasWorkspaces"  # only a CUDA build has it
+# Only a CUDA build has these. PEFT imports bitsandbytes if it can, and that looks for the second.
+CLEAR_CUBLAS = torch._C, "_cuda_clearCublasWorkspaces"
+RAW_STREAM = torch._C, "_cuda_getCurrentRawStream"
 
 _CUDA_SLOT, _META_SLOT = 1, 14  # c10::DeviceType
 _TYPE_METHOD, _GET_DEVICE_METHOD, _MOST_METHODS = 0, 2, 40  # of c10's DeviceGuardImplInterface
