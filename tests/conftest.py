@@ -24,6 +24,7 @@ FRAMEWORKS = {
     "tf222": "tf-distill-sweep",
     "torch": "torch-oom-batching",
     "paddle3": "paddle-reader",
+    "fine-tune": "torch-memory/torch",  # with PEFT and bitsandbytes
 }
 
 settings.register_profile(
@@ -46,7 +47,8 @@ def python_of():
     def find(environment):
         if ready := os.environ.get("OOMBENCH_TEST_PYTHONS"):
             return Path(ready) / environment / "bin" / "python"
-        benchmark = catalog.find(FRAMEWORKS[environment])
+        name, _, other = FRAMEWORKS[environment].partition("/")
+        benchmark, environment = catalog.find(name), other or environment
         return Path(host_runtime(benchmark, environment, "cpu", None, print).python)
 
     return find

@@ -83,3 +83,15 @@ def test_gpu_check_leaves_one_archive_for_report_and_publish(node, oombench, tmp
 
     archive.write_bytes(archive.read_bytes()[:5000])
     assert "Copy it again" in oombench("report", archive, check=False).stderr
+
+
+def test_a_remedy_whose_package_is_missing_is_skipped_alone(node, python_of):
+    options = ["--profile=gpu-check", "--environment=torch-short", "--case=plain,lora"]
+    options += ["--set=threads=1", "--set=steps={short=2}"]
+    node("run", "torch-memory", *options, "--out=bare")
+    assert {r["reason"] for r in records(node.folder / "bare")} == {
+        "the interpreter has no transformers"
+    }
+    node("run", "torch-memory", *options, "--out=no-peft", "--python", python_of("torch"))
+    plain, lora = records(node.folder / "no-peft")
+    assert (plain["outcome"], lora["reason"]) == ("ok", "the interpreter has no peft")

@@ -19,6 +19,7 @@ CLAIMS = {
     "paddle-reader": 9,
     "gpu-config": 14,
     "input-pipeline": 6,
+    "torch-memory": 16,
 }
 
 

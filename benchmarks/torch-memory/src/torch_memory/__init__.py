@@ -1,0 +1,1 @@
+"""What lowers a fine-tune's peak, and at what cost in time."""

@@ -1,0 +1,146 @@
+"""The real loops on small models, and the GPU's cases on the dry run's model of a card."""
+
+import json
+
+import pytest
+
+from harness import ROOT, records
+from oombench import catalog
+from oombench.fit import cards
+from oombench.running import plan
+from oomkit.dryrun.launch import dry_run
+from oomkit.sizes import parse_size
+
+BENCHMARK = catalog.find("torch-memory")
+PARAMS = BENCHMARK.definition.params
+SMALLER = {"hidden_size": 96, "intermediate_size": 256, "num_hidden_layers": 4}
+SMALL = {
+    "decoder": PARAMS["decoder"] | SMALLER | {"vocab_size": 1024},
+    "vision": PARAMS["vision"] | SMALLER | {"image_size": 64},
+    "tokens": {"short": 16, "long": 512},
+    "images": 2,
+    "rounds": {"short": 1, "long": 1, "images": 1},
+    "learning_rates": {"short": 0.003, "long": 0.003, "images": 0.001},
+    "threads": 1,
+}
+# Calls cases one after another, since the imports cost more than they do.
+IN_TURN = """
+import json, os, sys
+from oomkit import devices, launch, trial
+
+devices.configure = lambda *_, **__: None  # a dry run has no driver to ask
+settings, found = json.loads(sys.argv[1]), {}
+for name, (target, changes) in json.loads(sys.argv[2]).items():
+    os.environ[trial.SETTINGS_VARIABLE] = json.dumps(settings | changes)
+    trial.metric = found.setdefault(name, {}).update
+    try:
+        launch.main(target)
+    except sys.modules["torch"].OutOfMemoryError:
+        found[name]["oom"] = True
+print("found", json.dumps(found))
+"""
+
+
+@pytest.fixture(scope="module")
+def settings(run_in, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prepared")
+    values = PARAMS | {"prepared": str(folder), "scratch": str(folder), "seed": 0}
+    script = "from oomkit import launch; launch.main('torch_memory.data:prepare')"
+    run_in("fine-tune", script, env={"OOMBENCH_SETTINGS": json.dumps(values | SMALL)})
+    return values
+
+
+def calls(*cases, **changes):
+    declared = BENCHMARK.definition.cases
+    return {name: (declared[name].run, declared[name].params | changes) for name in cases}
+
+
+def found_in(output):
+    return json.loads(output.rpartition("found ")[2].splitlines()[0])
+
+
+@pytest.fixture(scope="module")
+def on_the_cpu(run_in, settings):
+    def run(wanted):
+        values = json.dumps(settings | SMALL | {"device": "cpu"})
+        return found_in(
+            run_in("fine-tune", IN_TURN, values, json.dumps(wanted), timeout=600).stdout
+        )
+
+    return run
+
+
+def test_every_loop_learns_and_its_peak_adds_up(on_the_cpu):
+    loops = [t.case for t in plan.plan([BENCHMARK], plan.Request("standard", (), ["torch-short"]))]
+    found = on_the_cpu(calls(*loops, workload="short"))
+    errors = found.pop("gradients")
+    assert len(found) == 15 and all(loop["learns"] for loop in found.values())
+    weights = found["plain"]["weights_bytes"]
+    # Weights, gradients, two moments and foreach's one temporary.
+    assert found["plain"]["tensors_bytes"] == pytest.approx(5 * weights, rel=0.01)
+    assert found["half"]["tensors_bytes"] == pytest.approx(2.5 * weights, rel=0.01)
+    assert 0.5 < found["adam-8bit"]["state_bytes"] / weights < 0.7  # small tensors keep 32 bits
+    assert found["step-in-backward"]["state_bytes"] == found["plain"]["state_bytes"]
+    assert found["lora"]["trained_share"] < 0.15
+    assert errors.pop("autocast_error") > 0.001 > max(errors.values()) and len(errors) == 8
+
+
+def test_attention_evaluation_and_the_combinations(on_the_cpu):
+    wanted = calls("lengths", "gather", "gather-accumulated", "gather-reduced", evaluated=8)
+    wanted |= calls("new-shapes", "trimmed", shapes=2, evaluated_batches=3)
+    found = on_the_cpu(wanted | calls("neighbours", workload="short"))
+    assert found["lengths"]["sdpa_power"] == pytest.approx(1, abs=0.05)
+    assert found["lengths"]["eager_power"] > 1.3
+    assert found["gather"] == found["gather-accumulated"] == found["gather-reduced"] != {}
+    assert found["trimmed"] == {"kept_bytes": 12}
+    assert found["neighbours"]["combined_over_best"] > 1  # short of it, Adam's state counts
+
+
+def test_the_ranking_is_in_order_and_its_prediction_stands_apart(oombench, tmp_path):
+    options = [f"--set={name}={as_toml(value)}" for name, value in SMALL.items()]
+    options += ["--profile=standard", "--backend=process", "--case=ranking", "--repeat=1"]
+    oombench("run", "torch-memory", *options, "--out", tmp_path)
+    (record,) = records(tmp_path)
+    events = map(json.loads, (tmp_path / record["folder"] / "events.jsonl").open())
+    rows = {e["values"]["remedy"]: e["values"] for e in events if e.get("table") == "ranking"}
+    saved = [row["short_saved_share"] + row["long_saved_share"] for row in rows.values()]
+    assert len(saved) == 14 and saved == sorted(saved, reverse=True)
+    checkpointing = rows["checkpointing"]
+    assert checkpointing["short_saved_share"] == 0 and checkpointing["long_saved_share"] > 0.3
+    assert "long" in checkpointing["helps"] and "short" not in checkpointing["helps"]
+    assert [name for name, row in rows.items() if row["predicted_share"] is None] == ["8-bit Adam"]
+    assert {row["timed_on"] for row in rows.values()} == {"CPU"}
+    assert "Predicted by fit" in (tmp_path / "report.md").read_text()
+
+
+def as_toml(value):
+    if not isinstance(value, dict):
+        return json.dumps(value)
+    return "{" + ",".join(f"{name}={json.dumps(each)}" for name, each in value.items()) + "}"
+
+
+def test_on_a_modelled_card_each_cap_lies_between_the_fault_and_its_cure(
+    python_of, settings, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", f"{BENCHMARK.source}:{ROOT / 'common/oomkit/src'}")
+    (tmp_path / "cases.py").write_text(IN_TURN)
+
+    def on_a_card(wanted):
+        values = json.dumps(settings | {"device": "gpu", "workload": "long"})
+        command = [python_of("fine-tune"), tmp_path / "cases.py", values, json.dumps(wanted)]
+        return found_in(dry_run(command, cards.find("A100"), least_steps=10**6).output)
+
+    wanted = calls("plain-capped", "checkpointing-capped", steps={"long": 2})
+    found = on_a_card(wanted | calls("pinned", loaded_steps=1))
+    found |= on_a_card(calls("varied", varied_steps=12))  # on an empty card
+    request = plan.Request("gpu-check", ["plain-capped"], devices=["gpu"])
+    cap = parse_size(plan.plan([BENCHMARK], request)[0].params["card_limit"])
+    assert 1.2 * found["checkpointing-capped"]["tensors_bytes"] < cap
+    assert cap < found["plain-capped"]["tensors_bytes"]
+    assert found["varied"]["oom"] and found["varied"]["needed_bytes"] < found["varied"]["cap_bytes"]
+
+
+@pytest.mark.parametrize("profile", ["standard", "full", "gpu-check"])
+def test_every_case_runs_on_a_gpu(profile):
+    trials = plan.plan([BENCHMARK], plan.Request(profile, devices=["gpu"]))
+    assert {trial.case for trial in trials} == BENCHMARK.definition.cases.keys()
