@@ -52,7 +52,8 @@ def test_the_wheel_carries_the_benchmarks_with_their_locks(installed):
     run, site_packages = installed
     bundled = site_packages / "oombench" / "bundled"
     assert run("run", *HEADLINES, "--dry-run").endswith("\n6 trials\n")
-    for pattern in ("benchmarks/*/locks/*", "containers/*", "results/standard/claims.json"):
+    advice = ("results/standard/claims.json", "results/standard/figures.json")
+    for pattern in ("benchmarks/*/locks/*", "containers/*", *advice):
         wanted = {path.relative_to(ROOT) for path in ROOT.glob(pattern)}
         assert wanted and wanted == {path.relative_to(bundled) for path in bundled.glob(pattern)}
 

@@ -9,7 +9,9 @@ import typer
 from oombench.errors import UserError
 from oombench.failures import Failure, classify
 from oombench.failures.description import describe_failure
+from oombench.failures.phase_advice import BUILT_ON_TORCH
 from oombench.formats.record import OOM_KINDS, FailureRecord
+from oombench.watch import peak_remedies
 from oombench.watch.diagnosis import layout
 
 _NOTHING_FOUND = (
@@ -53,7 +55,10 @@ def explain(
     elif failure is None:
         typer.echo(nothing)
     else:
-        rows = describe_failure(FailureRecord(**failure.to_json()))
+        record = FailureRecord(**failure.to_json())
+        rows = describe_failure(record)
+        if failure.framework in ("torch", *BUILT_ON_TORCH):
+            rows += [("Remedy", remedy) for remedy in peak_remedies.for_failure(record)]
         if failure.kind in OOM_KINDS:
             rows.append(("Next", "`oombench watch -- COMMAND` tells a leak from one large step."))
         typer.echo(layout(rows))

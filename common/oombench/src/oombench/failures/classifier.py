@@ -8,7 +8,7 @@ from oombench.failures.advice import ADVICE
 from oombench.failures.advising import Evidence, advise
 from oombench.failures.failure import Failure
 from oombench.failures.last_words import last_words, shortage
-from oombench.failures.phases import phase_of
+from oombench.failures.phases import framework_of, phase_of
 from oombench.failures.scan import Scan, Sighting, scan
 from oombench.failures.signature import Weight
 from oombench.failures.tracebacks import Traceback, traceback_of
@@ -71,6 +71,7 @@ def _placed(failure: Failure, traceback: Traceback, message: str) -> Failure:
         file=frame.file if frame else None,
         line_number=frame.line_number if frame else None,
         phase=phase.value if phase else None,
+        framework=framework_of(traceback.frames, message),
     )
 
 

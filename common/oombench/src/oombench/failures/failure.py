@@ -14,6 +14,7 @@ class Failure(NamedTuple):
     file: str | None = None  # with line_number: the traceback's last frame in the user's code
     line_number: int | None = None
     phase: str | None = None  # a value of phases.Phase
+    framework: str | None = None  # as phases.framework_of names it
 
     def to_json(self) -> dict[str, Any]:
         return {

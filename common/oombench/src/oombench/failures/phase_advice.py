@@ -2,7 +2,7 @@
 
 from oombench.failures.phases import Phase
 
-_BUILT_ON_TORCH = ("trainer", "lightning")
+BUILT_ON_TORCH = ("trainer", "lightning")
 
 # Under None stands what holds in every framework.
 _ADVICE: dict[str, dict[str | None, str]] = {
@@ -90,6 +90,6 @@ def phase_advice(phase: str, framework: str | None = None) -> str | None:
     """
     if (advice := _ADVICE.get(phase)) is None:
         return None
-    if framework in _BUILT_ON_TORCH and framework not in advice:
+    if framework in BUILT_ON_TORCH and framework not in advice:
         framework = "torch"
     return f"{advice[None]} {advice.get(framework, '') if framework else ''}".rstrip()

@@ -1,11 +1,14 @@
 """A prediction, as rows for the terminal."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable
 
 from oombench.fit.largest import Search
 from oombench.fit.prediction import Prediction
 from oombench.text import one_line
+from oombench.watch import peak_remedies
+from oomkit.dryrun import protocol
 from oomkit.dryrun.protocol import CANT_TELL, FAILED, MINOR, PREDICTED, Findings, Guess, Line
 from oomkit.sizes import format_size
 
@@ -19,6 +22,8 @@ def describe(prediction: Prediction) -> list[Row]:
     rows = [("Prediction", headline(prediction))]
     if findings.status == PREDICTED:
         rows += _figures(findings)
+        if not findings.fits:
+            rows += _listed("Remedies", peak_remedies.for_parts(_addressable(findings)))
     rows += _listed("Guesses", map(_guess, findings.guesses))
     held_back = [_near(what) for what in findings.held_back]
     if len(held_back) > _MOST_HELD_BACK:
@@ -71,6 +76,19 @@ def _figures(findings: Findings) -> list[Row]:
     for label, sized in (("Consists of", parts), ("Held by", lines)):
         rows += _listed(label, (f"{format_size(size):>10}  {what}" for size, what in sized))
     return rows
+
+
+def _addressable(findings: Findings) -> peak_remedies.Parts:
+    in_update = findings.peak_phase == protocol.UPDATE
+    names = {
+        protocol.PARAMETERS: peak_remedies.WEIGHTS,
+        protocol.OPTIMISER: peak_remedies.STATE,
+        protocol.TEMPORARIES: peak_remedies.SCRATCH if in_update else peak_remedies.ACTIVATIONS,
+    }
+    parts: Counter[str] = Counter()
+    for kind, size in findings.parts.items():
+        parts[names.get(kind, kind)] += size
+    return parts
 
 
 def _listed(label: str, texts: Iterable[str]) -> list[Row]:

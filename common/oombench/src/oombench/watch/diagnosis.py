@@ -65,11 +65,20 @@ def _advice(record: Record) -> Iterator[Row]:
         patterns = [name for name in patterns if name == "spike" and _is_of_a_batch(record)]
     elif record.failure and record.failure.phase in _WHATEVER_THE_BATCH:
         patterns = [name for name in patterns if name != "spike"]
-    known = remedies(patterns, record.frameworks)
+    known = [*_for_the_peak(record), *remedies(patterns, record.frameworks)]
     yield from (("Remedy", remedy) for remedy in known)
     if record.why is None:
         caveat = "Those cured like cases, and may not fit this one. " if known else ""
         yield "Next", f"{caveat}`oombench watch --why` names what holds the memory, and the line."
+
+
+def _for_the_peak(record: Record) -> list[str]:
+    is_too_large = record.outcome == "oom" and not (record.leak or _has_piled_up(record))
+    if not (is_too_large and record.failure and "torch" in record.frameworks):
+        return []
+    from oombench.watch import peak_remedies
+
+    return peak_remedies.for_failure(record.failure, record.why.at_peak if record.why else None)
 
 
 def _has_piled_up(record: Record) -> bool:

@@ -19,7 +19,7 @@ def remedies(patterns: Sequence[str], frameworks: Sequence[str] | None = None) -
     With `frameworks`, only of those that held on one of them.
     """
     starts = ("",) if frameworks is None else tuple(_ENVIRONMENTS.get(f, f) for f in frameworks)
-    claims = [claim for claim in _published() if claim.environment.startswith(starts)]
+    claims = [claim for claim in published_claims() if claim.environment.startswith(starts)]
     held: dict[tuple[str, str], list[Judgement]] = {}
     for claim in claims:
         if claim.verdict == "holds" and claim.advice and _fit(claim, patterns):
@@ -36,11 +36,13 @@ def remedies(patterns: Sequence[str], frameworks: Sequence[str] | None = None) -
 
 def tested_by(claim_id: str) -> str:
     """A pointer to the benchmark that decided this claim, to follow a sentence; or nothing."""
-    decided = (c for c in _published() if c.id == claim_id and c.verdict in ("holds", "fails"))
+    decided = (
+        c for c in published_claims() if c.id == claim_id and c.verdict in ("holds", "fails")
+    )
     return next((f" (benchmarks/{c.benchmark} measures it: {c.id})" for c in decided), "")
 
 
-def _published() -> list[Judgement]:
+def published_claims() -> list[Judgement]:
     try:
         return [Judgement(**row) for row in json.loads(paths.published_claims().read_bytes())]
     except (OSError, ValueError):

@@ -16,6 +16,7 @@ PREDICTED, CANT_TELL, NO_CARD_USE, FAILED = "predicted", "cant_tell", "no_gpu_us
 MINOR, BOUNDED, SHAPING, OPEN = "minor", "bounded", "shaping", "open"
 LARGE_ON_HOST = 1 << 20  # from this size on, a float tensor on the host may be left blank
 
+SETUP, FORWARD, BACKWARD, UPDATE = "outside the model", "forward", "backward", "optimiser step"
 PARAMETERS, GRADIENTS, OPTIMISER = "parameters", "gradients", "optimiser state"
 ACTIVATIONS, TEMPORARIES = "activations", "backward and optimiser temporaries"
 INPUTS, WORKSPACE = "inputs and other tensors", "kernel workspace"

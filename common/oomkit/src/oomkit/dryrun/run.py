@@ -17,8 +17,10 @@ from oomkit.dryrun.protocol import (
     CANT_TELL,
     FINDINGS_FILE,
     FIRST_FILE,
+    FORWARD,
     MINOR,
     MORE_FILE,
+    SETUP,
     Findings,
     Guess,
     Request,
@@ -26,7 +28,6 @@ from oomkit.dryrun.protocol import (
 )
 from oomkit.dryrun.source import catches_oom
 
-SETUP, FORWARD, BACKWARD, UPDATE = "outside the model", "forward", "backward", "optimiser step"
 _MOST_CAUGHT = 30
 
 

@@ -16,8 +16,16 @@ from oomkit.dryrun.card.shapes import NEW, VIEW, Operator, Output, call_on, mapp
 from oomkit.dryrun.card.tensor import CardTensor, size_of, view_of
 from oomkit.dryrun.hooks import Function, wrap
 from oomkit.dryrun.ledger import Allocation
-from oomkit.dryrun.protocol import ACTIVATIONS, BOUNDED, INPUTS, SHAPING, TEMPORARIES
-from oomkit.dryrun.run import BACKWARD, FORWARD, SETUP
+from oomkit.dryrun.protocol import (
+    ACTIVATIONS,
+    BACKWARD,
+    BOUNDED,
+    FORWARD,
+    INPUTS,
+    SETUP,
+    SHAPING,
+    TEMPORARIES,
+)
 from oomkit.sizes import MIB
 
 # These have a CUDA kernel, and would fall apart into several operators on a CPU build.

@@ -18,8 +18,15 @@ from oomkit.dryrun.card.memory import Memory, held
 from oomkit.dryrun.card.tensor import CardTensor
 from oomkit.dryrun.hooks import Function, wrap
 from oomkit.dryrun.pacer import Pacer
-from oomkit.dryrun.protocol import GRADIENTS, OPTIMISER, PARAMETERS
-from oomkit.dryrun.run import BACKWARD, FORWARD, SETUP, UPDATE
+from oomkit.dryrun.protocol import (
+    BACKWARD,
+    FORWARD,
+    GRADIENTS,
+    OPTIMISER,
+    PARAMETERS,
+    SETUP,
+    UPDATE,
+)
 
 
 def install(memory: Memory) -> None:
