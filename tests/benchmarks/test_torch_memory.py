@@ -74,6 +74,7 @@ def test_every_loop_learns_and_its_peak_adds_up(on_the_cpu):
     loops = [t.case for t in plan.plan([BENCHMARK], plan.Request("standard", (), ["torch-short"]))]
     found = on_the_cpu(calls(*loops, workload="short"))
     errors = found.pop("gradients")
+    del found["checkpointing-time"]  # it reports rows
     assert len(found) == 15 and all(loop["learns"] for loop in found.values())
     weights = found["plain"]["weights_bytes"]
     # Weights, gradients, two moments and foreach's one temporary.
@@ -87,18 +88,18 @@ def test_every_loop_learns_and_its_peak_adds_up(on_the_cpu):
 
 def test_attention_evaluation_and_the_combinations(on_the_cpu):
     wanted = calls("lengths", "gather", "gather-accumulated", "gather-reduced", evaluated=8)
-    wanted |= calls("new-shapes", "trimmed", shapes=2, evaluated_batches=3)
+    wanted |= calls("new-shapes", "trimmed", shapes=2, scored_batches=1)
     found = on_the_cpu(wanted | calls("neighbours", workload="short"))
     assert found["lengths"]["sdpa_power"] == pytest.approx(1, abs=0.05)
     assert found["lengths"]["eager_power"] > 1.3
     assert found["gather"] == found["gather-accumulated"] == found["gather-reduced"] != {}
-    assert found["trimmed"] == {"kept_bytes": 12}
+    assert found["trimmed"] == {"kept_bytes": 16 * 4, "grown_bytes": 0}
     assert found["neighbours"]["combined_over_best"] > 1  # short of it, Adam's state counts
 
 
 def test_the_ranking_is_in_order_and_its_prediction_stands_apart(oombench, tmp_path):
     options = [f"--set={name}={as_toml(value)}" for name, value in SMALL.items()]
-    options += ["--profile=standard", "--backend=process", "--case=ranking", "--repeat=1"]
+    options += ["--profile=standard", "--backend=process", "--case=ranking"]
     oombench("run", "torch-memory", *options, "--out", tmp_path)
     (record,) = records(tmp_path)
     events = map(json.loads, (tmp_path / record["folder"] / "events.jsonl").open())

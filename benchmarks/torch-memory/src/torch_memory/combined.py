@@ -88,7 +88,7 @@ def neighbours(settings: Settings) -> None:
 
 def _optimizer(job: Job, remedies: Collection[str]) -> MakeOptimizer:
     if "adafactor" in remedies:
-        return torch.optim.Adafactor
+        return partial(torch.optim.Adafactor, lr=job.relative_rate)
     if "adam-8bit" in remedies:
         return partial(package("bitsandbytes").optim.AdamW8bit, lr=job.rate)
     form = "fused" if "adam-fused" in remedies else "foreach"

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import random
 from itertools import product
+from pathlib import Path
 from typing import Callable, Sequence
 
 import torch
+from torch.nn.functional import cross_entropy
 from transformers import ResNetConfig, ResNetModel
 
 from oomkit import trial
@@ -15,6 +18,7 @@ from oomkit.trial import Settings
 from torch_memory.job import IMAGES, SHORT, Job, start
 
 SIDES = range(96, 225)  # of an image, in pixels
+SCORED_TOKENS = 8  # in a sequence
 
 
 def new_shapes(settings: Settings) -> None:
@@ -37,28 +41,33 @@ def embed(settings: Settings, sizes: Sequence[tuple[int, int]]) -> None:
 
 
 def fragments(settings: Settings) -> None:
-    evaluate(settings)
+    score(settings)
 
 
 def trimmed(settings: Settings) -> None:
-    evaluate(settings, after_each_batch=lambda: ctypes.CDLL(None).malloc_trim(0))
+    score(settings, after_each_batch=lambda: ctypes.CDLL(None).malloc_trim(0))
 
 
 def with_jemalloc(settings: Settings) -> None:
     if not hasattr(ctypes.CDLL(None), "mallctl"):
         raise trial.Skipped("there is no libjemalloc.so.2 to preload")
-    evaluate(settings)
+    score(settings)
 
 
 @torch.no_grad()
-def evaluate(settings: Settings, after_each_batch: Callable[[], object] = lambda: None) -> None:
-    """A kept loss is four bytes, but it can land in the room that the logits have left."""
+def score(settings: Settings, after_each_batch: Callable[[], object] = lambda: None) -> None:
+    """Kept scalars land at the edges of the freed logits, whose room is then too small to reuse."""
     start(settings)
-    job = Job(settings, SHORT)
-    batches = [job.text(n, settings.tokens[SHORT]) for n in range(settings.evaluated_batches)]
-    model, losses = job.model().eval(), []
-    for batch in batches:
-        losses.append(model(**batch).loss.cpu())
+    job, scores, resident = Job(settings, SHORT), [], []
+    model = job.model(num_hidden_layers=2).eval()  # more would only take longer
+    for number in range(settings.scored_batches):
+        batch = job.text(number, SCORED_TOKENS)["input_ids"]
+        for logits, tokens in zip(model(batch).logits, batch):
+            scores.append(cross_entropy(logits[:-1], tokens[1:]).cpu())
         after_each_batch()
+        resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
         trial.step()
-    trial.metric(kept_bytes=sum(loss.untyped_storage().nbytes() for loss in losses))
+    trial.metric(
+        grown_bytes=resident[-1] - resident[0],
+        kept_bytes=sum(kept.untyped_storage().nbytes() for kept in scores),
+    )

@@ -30,19 +30,22 @@ class Job:
         self.settings, self.workload = settings, workload
         self.device = torch.device("cuda" if settings.device == "gpu" else "cpu")
         self.rate: float = settings.learning_rates[workload]
+        self.relative_rate = 10 * self.rate  # Adafactor's is a share of each weight's size
         self.steps: int = settings.steps[workload]
         if self.steps < 2:
             raise ValueError("The parameter `steps` must be 2 or more for each workload.")
         self.built: Any = None  # the latest model, for what measures the loop
 
-    def model(self, dtype: torch.dtype = torch.float32, attention: str = "sdpa") -> Any:
+    def model(
+        self, dtype: torch.dtype = torch.float32, attention: str = "sdpa", **sizes: int
+    ) -> Any:
         """With the same weights each time."""
         if self.workload == IMAGES:
             kind = transformers.AutoModelForImageClassification
-            config = transformers.ViTConfig(num_labels=10, **self.settings.vision)
+            config = transformers.ViTConfig(num_labels=10, **self.settings.vision | sizes)
         else:
             kind = transformers.AutoModelForCausalLM
-            config = transformers.LlamaConfig(use_cache=False, **self.settings.decoder)
+            config = transformers.LlamaConfig(use_cache=False, **self.settings.decoder | sizes)
         torch.manual_seed(self.settings.seed)
         self.built = kind.from_config(config, dtype=dtype, attn_implementation=attention)
         return self.built.to(self.device).train()

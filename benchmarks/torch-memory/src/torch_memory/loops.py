@@ -136,7 +136,7 @@ def adam_8bit(job: Job) -> Losses:
 @case
 def adafactor(job: Job) -> Losses:
     model = job.model()
-    optimizer = torch.optim.Adafactor(model.parameters())  # the change; its rate is relative
+    optimizer = torch.optim.Adafactor(model.parameters(), job.relative_rate)  # the change
     for batch in job.batches():
         loss = model(**batch).loss
         loss.backward()

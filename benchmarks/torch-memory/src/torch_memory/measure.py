@@ -98,13 +98,6 @@ def peak_of(work: Callable[[], object], device: torch.device) -> int:
     return measure_peak(work, nothing) - before
 
 
-def seconds(step: Callable[[], object]) -> float:
-    """A step ends by reading its loss, which waits for the device."""
-    started = time.perf_counter()
-    step()
-    return time.perf_counter() - started
-
-
 def _bytes(values: Iterable[Any]) -> int:
     """Each tensor once: the states of an 8-bit optimiser share their tables."""
     return sum({id(value): value.nbytes for value in values if torch.is_tensor(value)}.values())

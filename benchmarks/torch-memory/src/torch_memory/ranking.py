@@ -12,8 +12,9 @@ from oomkit import trial
 from oomkit.trial import Settings
 from torch_memory import predicted
 from torch_memory.job import IMAGES, LONG, SHORT, WORKLOADS, Job, start
-from torch_memory.measure import seconds, tensors_peak
+from torch_memory.measure import tensors_peak
 from torch_memory.remedies import REMEDIES, Remedy, loops_for
+from torch_memory.timing import race
 
 LEAST_SAVING = 0.05  # of the peak, to count as help. claims.toml has the same.
 _IN_WORDS = {SHORT: "short sequences", LONG: "long sequences", IMAGES: "images"}
@@ -21,7 +22,7 @@ _IN_WORDS = {SHORT: "short sequences", LONG: "long sequences", IMAGES: "images"}
 
 class Effect(NamedTuple):
     saved_share: float
-    slower_share: float
+    slower_shares: list[float]  # in each round
 
 
 Effects = Dict[str, Effect]  # by workload
@@ -31,21 +32,23 @@ def ranking(settings: Settings) -> None:
     start(settings)
     effects: dict[Remedy, Effects] = {remedy: {} for remedy in REMEDIES}
     for workload in WORKLOADS:
-        peaks, times = race(settings, workload)
-        trial.row(f"{workload}_times", **{name: times[name] / times["plain"] for name in times})
+        peaks, times = measure_all(settings, workload)
         for remedy, found in effects.items():
             saved = saving(remedy, peaks)
             if saved is not None:
-                found[workload] = Effect(saved, times[remedy.loop] / times[remedy.against] - 1)
+                pairs = zip(times[remedy.loop], times[remedy.against])
+                found[workload] = Effect(saved, [own / other - 1 for own, other in pairs])
     on_a_card = predicted.peaks(LONG)
     timed_on = torch.cuda.get_device_name() if settings.device == "gpu" else "CPU"
     for remedy in ranked(effects):
         cells = {}
-        for workload, effect in effects[remedy].items():
-            trial.row(
-                "effects", remedy=remedy.title, workload=_IN_WORDS[workload], **effect._asdict()
-            )
-            cells.update({f"{workload}_{name}": value for name, value in effect._asdict().items()})
+        for workload, (saved, slower) in effects[remedy].items():
+            about = {"remedy": remedy.title, "workload": _IN_WORDS[workload]}
+            trial.row("savings", **about, saved_share=saved)
+            for share in slower:
+                trial.row("costs", **about, slower_share=share)
+            cells[f"{workload}_saved_share"] = saved
+            cells[f"{workload}_slower_share"] = round(statistics.median(slower), 2) + 0.0
         trial.row(
             "ranking",
             remedy=remedy.title,
@@ -56,20 +59,15 @@ def ranking(settings: Settings) -> None:
         )
 
 
-def race(settings: Settings, workload: str) -> tuple[dict[str, int], dict[str, float]]:
-    """Each loop's peak, and its median time for a step."""
+def measure_all(settings: Settings, workload: str) -> tuple[dict[str, int], dict[str, list[float]]]:
+    """Each loop's peak, and its times over the plain loop's."""
     peaks, running = {}, {}
     for name, loop in loops_for(workload).items():
         job = Job(settings, workload)
         losses = loop(job)
         with suppress(trial.Skipped):
             peaks[name], running[name] = tensors_peak(losses, job), losses
-    times: dict[str, list[float]] = {name: [] for name in running}
-    with trial.phase("train"):
-        for number in range(settings.rounds[workload]):
-            for name in list(running)[:: -1 if number % 2 else 1]:
-                times[name].append(seconds(running[name].__next__))
-    return peaks, {name: statistics.median(found) for name, found in times.items()}
+    return peaks, race(running, settings.rounds[workload])
 
 
 def saving(remedy: Remedy, peaks: dict[str, int]) -> float | None:
