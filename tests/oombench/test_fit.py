@@ -47,7 +47,7 @@ def fit(oombench, python_of, tmp_path):
 def test_a_job_that_fits(fit, tmp_path):
     found, printed = fit(TRAINING, "--gpu=rtx 4090", "--out=out", arguments=["-v"])
     assert found["fits"] is True and "it fits on RTX-4090" in printed
-    assert found["command"][-1] == "-v"
+    assert found["command"][-1] == "-v" and "Remedies" not in printed
     assert found["peak_allocated_bytes"] == 5 * 256 * MIB + 16.25 * MIB
     assert found["parts"]["optimiser state"] == 512 * MIB
     assert found["parts"]["parameters"] == found["parts"]["gradients"] == 256 * MIB
@@ -60,6 +60,7 @@ def test_a_job_that_fits(fit, tmp_path):
 def test_a_job_that_does_not_fit_fails_at_a_line(fit):
     found, printed = fit(TRAINING, "--gpu=1.5GiB")
     assert found["fits"] is False and "Would fail" in printed
+    assert "1. Use LoRA" in printed and "checkpoint" not in printed
     assert (found["failure"]["step"], found["failure"]["request"]["line"]) == (1, 7)
 
 
