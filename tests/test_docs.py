@@ -112,7 +112,7 @@ def test_the_readmes_findings_are_the_published_ones():
     rows = re.findall(r"(?m)^\|.*\(`([\w-]+)`\) \| (.*) \|$", findings)
     assert len(rows) == findings.count("\n| ") - 2 > 8
     for name, cells in rows:
-        if name in shown:
+        if " | " not in cells:
             assert cells == shown[name]
         else:
             verdict, environment, evidence = cells.split(" | ")

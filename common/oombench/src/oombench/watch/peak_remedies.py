@@ -14,11 +14,11 @@ Parts = Mapping[str, float]  # bytes, by the names that a claim's `patterns` use
 WEIGHTS, GRADIENTS, ACTIVATIONS = "weights", "gradients", "activations"
 STATE, SCRATCH = "optimizer-state", "optimizer-scratch"
 _IN_WORDS = {STATE: "optimiser state", SCRATCH: "optimiser scratch"}
-_MADE_IN: dict[str | None, list[str]] = {
-    Phase.LOADING: [WEIGHTS],
-    Phase.FORWARD: [ACTIVATIONS],
-    Phase.BACKWARD: [ACTIVATIONS],  # the gradients come as these go
-    Phase.OPTIMIZER: [GRADIENTS, STATE, SCRATCH],
+_MADE_IN: dict[str | None, Parts] = {
+    Phase.LOADING: {WEIGHTS: 1},
+    Phase.FORWARD: {ACTIVATIONS: 1},
+    Phase.BACKWARD: {ACTIVATIONS: 1},  # the gradients come as these go
+    Phase.OPTIMIZER: {GRADIENTS: 1, STATE: 2, SCRATCH: 1},  # as in Adam
 }
 _NOT_OF_TRAINING = (Phase.DATA_LOADING, Phase.EVALUATION, Phase.SAVING)
 _CURED_BY_NEEDING_LESS = (None, "shortage", "process_cap")  # causes
@@ -34,7 +34,7 @@ def for_parts(parts: Parts) -> list[str]:
         share = shares.get((claim.benchmark, claim.id, claim.environment, claim.device))
         if share and claim.advice:
             names = [_IN_WORDS.get(name, name) for name in claim.patterns]
-            what = "the peak" if WEIGHTS in names else f"the {', '.join(names)}"
+            what = "the peak" if WEIGHTS in names else f"the {' and '.join(names)}"
             evidence = f"It removed {share:.0%} of {what} in benchmarks/{claim.benchmark}"
             saved = share * sum(parts.get(name, 0) for name in claim.patterns)
             savings[claim.benchmark, claim.id] = saved, f"{claim.advice} ({evidence}: {claim.id})"
@@ -55,7 +55,8 @@ def for_failure(failure: FailureRecord, seen: AtPeak | None = None) -> list[str]
     }
     # What the job was making when it died was cut short, and may have been the largest part yet.
     largest = max(parts.get(name, 1) for name in (WEIGHTS, GRADIENTS, STATE, ACTIVATIONS))
-    return for_parts(parts | dict.fromkeys(_MADE_IN.get(phase, ()), largest))
+    made = {name: times * largest for name, times in _MADE_IN.get(phase, {}).items()}
+    return for_parts(parts | made)
 
 
 def _published_shares() -> dict[tuple[str, ...], float | None]:
