@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from oombench.formats.record import AtPeak, FailureRecord, Record, Why
+from oombench.formats.record import AtPeak, FailureRecord, Growth, Record, Why
 from oombench.watch import diagnosis, peak_remedies
 from oomkit.sizes import GIB, MIB
 
@@ -68,6 +68,9 @@ def test_watch_takes_them_from_the_probe():
     assert advised(long_batch)[0] == "checkpointing-saves"
     assert advised({"weights": GIB, "gradients": GIB}, "optimizer")[0] == "lora-saves"
     assert advised({"weights": 12 * MIB, "other": 8 * GIB}) == []
+    grew = {"leak": True, "growth": Growth("it grew", ["main-process"], MIB)}
+    assert advised(long_batch, **grew) == advised(long_batch)
+    assert advised(long_batch | {"other": 4 * GIB}, **grew) == []
     assert advised(long_batch, "evaluation") == []
     assert advised(long_batch, cause="other_process") == []
     assert advised(long_batch, frameworks=["paddle"]) == []

@@ -73,12 +73,16 @@ def _advice(record: Record) -> Iterator[Row]:
 
 
 def _for_the_peak(record: Record) -> list[str]:
-    is_too_large = record.outcome == "oom" and not (record.leak or _has_piled_up(record))
-    if not (is_too_large and record.failure and "torch" in record.frameworks):
+    if record.outcome != "oom" or not record.failure or "torch" not in record.frameworks:
+        return []
+    seen = record.why.at_peak if record.why else None
+    # Whatever grew before, a step whose activations fill a third of the memory is worth cutting.
+    has_large_step = seen and 3 * seen.parts.get("activations", 0) > sum(seen.parts.values())
+    if _has_piled_up(record) or (record.leak and not has_large_step):
         return []
     from oombench.watch import peak_remedies
 
-    return peak_remedies.for_failure(record.failure, record.why.at_peak if record.why else None)
+    return peak_remedies.for_failure(record.failure, seen)
 
 
 def _has_piled_up(record: Record) -> bool:
