@@ -271,7 +271,8 @@ def test_a_job_that_is_killed_at_a_peak(why, python_of):
     assert [record["holders"][0]["line"]] == marked
     known = [peak["parts"][name] for name in ("weights", "gradients", "optimiser state")]
     assert known == pytest.approx([weights, weights, 2 * weights], rel=0.02)
-    assert peak["parts"]["activations"] > 300 * MIB
+    # About 400 MiB. On a busy machine a look has counted as little as half (docs/why.md).
+    assert 100 * MIB < peak["parts"]["activations"] < 500 * MIB
 
 
 def test_one_slow_forward_pass_is_a_peak_and_no_pile(why, python_of):
