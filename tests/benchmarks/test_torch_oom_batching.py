@@ -146,7 +146,7 @@ def test_every_contestant_covers_the_epoch_and_only_the_safe_are_timed(found):
         assert rows[name]["ooms"] == 0
     assert rows["Lightning, as it comes"]["ooms"] > 0
     (lead,) = [row for row in found["contest"]["rows"] if "best_peer" in row]
-    assert "oomkit, fill=False" in rows and "oomkit" not in lead["best_peer"]
+    assert "oomkit, fill=True" in rows and "oomkit" not in lead["best_peer"]
 
 
 def test_the_short_set_holds_sentences(found):

@@ -123,7 +123,7 @@ def check_epochs_fit_the_budget_and_hold_each_sample_once():
 
 def check_batches_regrouped_for_speed_pad_less_and_resume():
     job = Job(PAIRS[:200])
-    full, regrouped = job.sampler(), job.sampler(fill=False)
+    full, regrouped = job.sampler(fill=True), job.sampler()
 
     def padded(batches):
         return sum(len(b) * np.array(job.lengths)[b].max(axis=0).sum() for b in batches)
@@ -135,6 +135,7 @@ def check_batches_regrouped_for_speed_pad_less_and_resume():
     )
     full.load_state_dict(json.loads(json.dumps(regrouped.state_dict(2))))
     assert list(full) == batches[2:]
+    assert list(job.sampler(fill=False)) == batches
 
 
 def check_one_axis_and_max_samples():

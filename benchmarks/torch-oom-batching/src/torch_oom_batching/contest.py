@@ -13,7 +13,7 @@ from oomkit import trial
 from oomkit.trial import Settings
 from torch_oom_batching import rules
 from torch_oom_batching.cap import keep_freed_memory
-from torch_oom_batching.entries import OURS, REGROUPED, Entry, Field, fields
+from torch_oom_batching.entries import FILLED, OURS, Entry, Field, fields
 from torch_oom_batching.peers import BASELINE
 from torch_oom_batching.referee import Referee, evenly_spaced
 from torch_oom_batching.training import build, start, train_step
@@ -21,7 +21,7 @@ from torch_oom_batching.training import build, start, train_step
 
 def contest(settings: Settings) -> None:
     device = start(settings)
-    entered = fields(settings, device, (OURS, REGROUPED) if device.type == "cpu" else (OURS,))
+    entered = fields(settings, device, (OURS, FILLED) if device.type == "cpu" else (OURS,))
     keep_freed_memory()
     for field in entered:
         with trial.phase("racing"), trial.phase("train"):
@@ -84,7 +84,7 @@ def _report(data: str, entries: dict[str, Entry], results: dict[str, dict[str, A
         )
     speeds = {who: result["tokens_per_s"] for who, result in results.items()}
     ours = speeds.pop(OURS, 0.0)  # An unsafe plan has no speed.
-    speeds.pop(REGROUPED, None)
+    speeds.pop(FILLED, None)
     if speeds:
         best = max(speeds, key=lambda who: speeds[who])
         trial.row(f"{data}_lead", best_peer=best, over_best=ours / speeds[best])

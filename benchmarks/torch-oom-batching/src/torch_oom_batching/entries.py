@@ -17,7 +17,7 @@ from torch_oom_batching.peers import PEERS, Tuned
 from torch_oom_batching.referee import Audit, Referee
 
 OURS = "oomkit"
-REGROUPED = "oomkit, fill=False"  # no peer: it shows what choosing batches for speed gains
+FILLED = "oomkit, fill=True"  # no peer: it shows what choosing batches for speed gains
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def fields(settings: Settings, device: torch.device, own: Sequence[str] = (OURS,
 
 def _enter_all(referee: Referee, own: Sequence[str]) -> dict[str, Entry]:
     def ours(who: str) -> Tuned:
-        sampler = referee.make_sampler(fill=who != REGROUPED)
+        sampler = referee.make_sampler(fill=True if who == FILLED else None)
         return Tuned(format_size(referee.budget), list(sampler))
 
     entries: dict[str, Entry] = {}

@@ -53,7 +53,7 @@ class Referee:
         self.clock = time.process_time if is_one_thread else time.perf_counter
         start_libraries(device)
 
-    def make_sampler(self, fill: bool = True) -> BudgetBatchSampler:
+    def make_sampler(self, fill: bool | None = None) -> BudgetBatchSampler:
         """Make oomkit's sampler. Its predictions also tell which of any plan's batches to run."""
         self.sampler = BudgetBatchSampler(
             self.lengths,

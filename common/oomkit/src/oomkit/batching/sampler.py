@@ -49,7 +49,8 @@ class BudgetBatchSampler:
     max_samples: the most samples in a batch, whatever fits.
     skip_too_large: warn of samples that don't fit alone and leave them out, instead of raising.
     rank, world_size: by default those of torch.distributed.
-    fill: False regroups the batches, or cuts them smaller, where that is predicted to be faster.
+    fill: True fills every batch. False, the default on the CPU, regroups the batches or cuts them
+        smaller where that is predicted to be faster.
     workers: the loader's `num_workers`, for which "auto" leaves room on the CPU.
     """
 
@@ -71,7 +72,7 @@ class BudgetBatchSampler:
         skip_too_large: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
-        fill: bool = True,
+        fill: bool | None = None,
         workers: int = 0,
     ) -> None:
         self._lengths = arguments.axes(lengths)
@@ -89,7 +90,7 @@ class BudgetBatchSampler:
         if max_samples is not None:
             most = min(most, arguments.whole("max_samples", max_samples, 1))
         self._device = device_of(model).type
-        self._fills = fill
+        self._fills = fill = self._device != "cpu" if fill is None else fill
         if not fill and self._device != "cpu":
             raise ValueError("fill=False predicts a step's time only on the CPU. Leave it out.")
         headroom = _HEADROOM[self._device] if headroom is None else headroom

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _ATTEMPTS = 6  # at packing an epoch into the first epoch's number of steps
 _DEARER_STEPS = 1.2  # in each further attempt
+_ROUNDS_IF_UNSAVED = 200
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Recipe:
     skipped: list[int]
     step_overhead: float | None  # None: fill every batch
     is_first_release: bool = False  # saved by 0.1.0, whose plans never took in other ranks
+    rounds: int = speed.ROUNDS  # of regrouping
 
     def to_state(self) -> dict[str, Any]:
         return {
@@ -39,6 +41,7 @@ class Recipe:
             "skipped": list(self.skipped),
             "step_overhead": self.step_overhead,
             "is_first_release": self.is_first_release,
+            "rounds": self.rounds,
         }
 
     @classmethod
@@ -46,7 +49,14 @@ class Recipe:
         memory = MemoryModel(tuple(state["once"]), tuple(state["each"]))
         planner = Planner(memory, state["limit"], state["max_samples"])
         overhead, is_old = state.get("step_overhead"), state.get("is_first_release", True)
-        return cls(planner, state["seed"], list(state["skipped"]), overhead, is_old)
+        return cls(
+            planner,
+            state["seed"],
+            list(state["skipped"]),
+            overhead,
+            is_old,
+            state.get("rounds", _ROUNDS_IF_UNSAVED),
+        )
 
 
 class Schedule:
@@ -95,7 +105,7 @@ class Schedule:
         if overhead is None:
             return plan
         quick = speed.quickened(
-            plan, self._lengths, planner, overhead * _DEARER_STEPS**attempt, rng
+            plan, self._lengths, planner, overhead * _DEARER_STEPS**attempt, rng, self.recipe.rounds
         )
         # Nearly one batch a sample can't be shared out evenly, where full batches can.
         return quick if len(quick) <= len(self._samples) - self._world_size else plan

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # Starting a step's operators takes as long as computing this many bytes of activations.
 _DISPATCH_BYTES = 4 * MIB
 _UPDATE_SHARE = 1 / 16  # likewise for the optimiser, as a share of the weights and its state
-_ROUNDS = 200
+ROUNDS = 30  # more cost each epoch about as much planning as they save
 _SAMPLES_SORTED = 2_000_000  # over all rounds; a large data set has little padding to begin with
 _FEWEST_ROUNDS = 10  # that are worth starting
 _ALONE = 0.1  # the share of batches that a round leaves unpaired, so that they can split
@@ -42,10 +42,15 @@ def step_times(plan: Plan, lengths: Array, memory: MemoryModel, overhead: float)
 
 
 def quickened(
-    plan: Plan, lengths: Array, planner: Planner, overhead: float, rng: np.random.Generator
+    plan: Plan,
+    lengths: Array,
+    planner: Planner,
+    overhead: float,
+    rng: np.random.Generator,
+    rounds: int = ROUNDS,
 ) -> Plan:
     """The same samples, within the same limit, in batches that are predicted to take less time."""
-    rounds = min(_ROUNDS, _SAMPLES_SORTED // len(plan.order))
+    rounds = min(rounds, _SAMPLES_SORTED // len(plan.order))
     for _ in range(rounds if rounds >= _FEWEST_ROUNDS else 0):
         plan = _neighbours_together(plan, lengths, rng)
         plan = _cut_again(plan, lengths, planner, overhead, rng)

@@ -35,7 +35,7 @@ class Budgeting:
     headroom: float | None = None
     max_samples: int | None = None
     skip_too_large: bool = False
-    fill: bool = True
+    fill: bool | None = None
     sampler: BudgetBatchSampler | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
