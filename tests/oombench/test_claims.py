@@ -35,7 +35,8 @@ def test_every_claim_gets_a_verdict_on_each_of_its_environments(tmp_path):
         "device": "cpu",
         "machine": "Some CPU, 2 cores, 8 GiB",
         "verdict": "holds",
-        "evidence": "finished, peak 400 MiB, flat; the plain loop: OOM at step 5, +250 MiB a step",
+        "evidence": "finished, peak 400 MiB, flat (0 B a step over 4 steps); "
+        "the plain loop: OOM at step 5, +250 MiB a step",
         "text": "`gc.collect()` frees the memory",
         "advice": "Collect garbage after each point.",
         "patterns": ["main-process"],
@@ -97,8 +98,17 @@ def test_a_figure_is_held_to_its_target(tmp_path):
 
     assert status("a", [2, 2.01]) == ("met", False)
     assert status("b", [4, 4.1]) == ("missed", False)
-    assert status("d", [2, 2.5]) == ("met", True)
+    assert status("d", [2, 2.5]) == ("inconclusive", True)
+    assert status("e", [2.3, 2.6]) == ("inconclusive", True)
+    assert status("one repeat", [2]) == ("inconclusive", False)
     assert status("c", []) == ("not_measured", False)
+
+
+def test_a_claim_can_need_a_gpu_in_some_environments(tmp_path):
+    text = DEFINITION.replace('grows until OOM"', 'grows until OOM"\ngpu_only = ["new"]')
+    rows = by_claim(store(tmp_path / "run", standard(), text))
+    verdicts = {key[1:]: row.verdict for key, row in rows.items() if key[0] == "loop-leaks"}
+    assert verdicts == {("old", "cpu"): "holds", ("new", "gpu"): "not_measured"}
 
 
 def test_only_like_runs_pool_their_repeats(tmp_path):

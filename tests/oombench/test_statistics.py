@@ -1,5 +1,6 @@
 import math
 import random
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -39,13 +40,32 @@ def test_an_interval_holds_its_value(a, b):
 
 def test_a_ratio_in_words():
     assert str(statistics.ratio([2.0, 2.1, 2.2], [1.0, 1.0, 1.0])) == "2.1× (1.86 to 2.36)"
-    assert str(statistics.ratio([1.0, 1.3, 0.8], [1.1, 0.9, 1.0])) == "no measurable difference"
+    level = statistics.ratio([1.0, 1.3, 0.8], [1.1, 0.9, 1.0])
+    assert str(level) == "1× (0.605 to 1.71): no measurable difference"
     assert str(statistics.ratio([3.0], [2.0])) == "1.5×"
 
 
 def test_lower_works_where_there_is_no_logarithm():
     assert statistics.is_lower([0.0, 0.0, 0.01], [0.5, 0.52, 0.49], by=10)
-    assert not statistics.is_lower([0.0, 0.3, 0.6], [0.5, 0.52, 0.49])
+    assert not statistics.is_lower([0.0, 0.7, 0.7, 0.7, 0.7, 0.7], [0.1, 0.12, 0.09])
+    with pytest.raises(statistics.Undecided):
+        statistics.is_lower([0.0, 0.3, 0.6], [0.5, 0.52, 0.49])
+
+
+def test_noise_seldom_makes_a_myth_of_a_real_gain():
+    rng, fails = random.Random(0), 0
+    for _ in range(200):
+        quick, slow = ([mean * rng.lognormvariate(0, 0.15) for _ in range(3)] for mean in (1, 1.2))
+        with suppress(statistics.Undecided):
+            fails += not statistics.is_lower(quick, slow, by=1.1)
+    assert fails <= 5
+
+
+def test_the_repeats_that_are_said_to_decide_do_so():
+    values = [9.0, 10.0, 11.0, 12.0, 13.0]
+    said = statistics.mean(values).what_decides(10)
+    assert said == "about 13 repeats would decide it"
+    assert statistics.mean(values * 3).is_above(10)
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def judge_study(study: Study) -> list[Judgement]:
 
 def _on_each_device(study: Study, name: str, environment: str) -> list[Judgement]:
     claim = study.definition.claims[name]
-    wanted = claim.devices
+    wanted = ["gpu"] if environment in claim.gpu_only else claim.devices
     memory = claim.memory or ("device" if wanted == ["gpu"] else None)
     devices = [device for device in study.devices(environment) if device in wanted]
     judged = [

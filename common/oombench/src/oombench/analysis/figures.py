@@ -62,28 +62,39 @@ def _measured(name: str, scope: Scope) -> MeasuredFigure:
         target=_target(figure),
     )
     try:
-        estimate = _estimate(figure, scope)
+        estimate, is_sampled = _estimate(figure, scope)
     except (NotMeasured, Undecided) as why:
         return row(
             status="inconclusive" if isinstance(why, Undecided) else "not_measured", shown=str(why)
         )
-    shown = estimate.with_interval()
-    if str(estimate) != shown:
-        shown = f"{shown}: {estimate}"
-    status = _status(figure, estimate.value)
     low, high = map(_rounded, estimate.bounds) if estimate.bounds else (None, None)
-    close = any(_status(figure, end) != status for end in estimate.bounds or ())
+    status, shown = _status(figure, estimate.value), str(estimate)
+    if crossed := _crossed(figure, estimate):
+        status, shown = "inconclusive", f"{shown}; {estimate.what_decides(crossed[0])}"
+    elif is_sampled and not estimate.bounds and status != "measured":
+        status, shown = "inconclusive", f"{shown}, with no interval to hold against the target"
     value = _rounded(estimate.value)
-    return row(status=status, shown=shown, value=value, low=low, high=high, close=close)
+    return row(status=status, shown=shown, value=value, low=low, high=high, close=bool(crossed))
 
 
-def _estimate(figure: Figure, scope: Scope) -> Estimate:
+def _estimate(figure: Figure, scope: Scope) -> tuple[Estimate, bool]:
+    """The figure, and whether it is one that varies between repeats, unlike a plain number."""
     value = rules.evaluate(figure.value, scope)
     if isinstance(value, Estimate):
-        return value.in_unit(figure.unit)
+        return value.in_unit(figure.unit), True
     if not units.is_number(value):
         raise Undecided(f"{value!r} is not a number")
-    return Estimate(value, None, figure.unit)
+    return Estimate(value, None, figure.unit), False
+
+
+def _crossed(figure: Figure, estimate: Estimate) -> list[float]:
+    """The targets that the interval reaches across."""
+    low, high = estimate.bounds or (estimate.value, estimate.value)
+    least, most = figure.at_least, figure.at_most
+    return [
+        *([least] if least is not None and low < least <= high else []),
+        *([most] if most is not None and low <= most < high else []),
+    ]
 
 
 def _target(figure: Figure) -> str:

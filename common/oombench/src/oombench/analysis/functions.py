@@ -13,10 +13,11 @@ from oombench.formats.record import Record
 # Each function, with the arguments that name a case.
 CASE_ARGUMENTS = {
     **dict.fromkeys(("outcome", "ok", "oom", "kind", "leaks", "value", "rows"), ("case",)),
-    **dict.fromkeys(("ran", "column", "summary"), ("case",)),
+    **dict.fromkeys(("ran", "column", "summary", "estimate"), ("case",)),
     "ratio": ("a", "b"),
     "lower": ("a", "b"),
     "interval": (),
+    "above": (),
 }
 
 
@@ -76,6 +77,13 @@ class Scope:
         if all(units.is_number(value) for value in values):
             return builtin_statistics.median(values)
         return _agreed(case, f"`{name}`", values)
+
+    def estimate(self, case: str, name: str) -> Estimate:
+        values, _ = self._comparable(case, case, name)
+        return statistics.median(values).in_unit(units.unit_of(name))
+
+    def above(self, estimate: Estimate, threshold: float) -> bool:
+        return estimate.is_above(threshold)
 
     def ratio(self, a: str, b: str, name: str) -> Estimate:
         return statistics.ratio(*self._comparable(a, b, name))

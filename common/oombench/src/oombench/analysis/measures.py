@@ -66,7 +66,7 @@ def outcomes(records: Sequence[Record]) -> str:
 
 
 def summary(records: Sequence[Record]) -> str:
-    """Such as "OOM at step 5, +250 MiB a step" or "finished, peak 1.10 GiB, flat"."""
+    """Such as "OOM at step 5, +250 MiB a step" or "finished, peak 1.10 GiB, flat (…)"."""
     if not records:
         return "not run"
     if len({record.outcome for record in records}) > 1:
@@ -76,9 +76,10 @@ def summary(records: Sequence[Record]) -> str:
     parts = [ending(records)]
     leaks = {record.leak for record in records}
     if leaks == {True}:
-        parts.append(_growth(records))
+        parts.append(_rate(records) or "leaking")
     elif leaks == {False} and records[0].outcome == "ok":
-        parts.append("flat")
+        rate = _rate_and_length(records)
+        parts.append(f"flat ({rate})" if rate else "flat")
     return ", ".join(parts)
 
 
@@ -105,8 +106,16 @@ def _after(seconds: float | None) -> str:
     return "" if seconds is None else f" after {units.seconds(seconds)}"
 
 
-def _growth(records: Sequence[Record]) -> str:
+def _rate(records: Sequence[Record]) -> str | None:
     for name, per in (("growth_bytes_per_step", "a step"), ("growth_bytes_per_s", "a second")):
         if rates := numbers(records, name):
             return f"{units.signed_size(statistics.median(rates))} {per}"
-    return "leaking"
+    return None
+
+
+def _rate_and_length(records: Sequence[Record]) -> str | None:
+    if not (rate := _rate(records)):
+        return None
+    if numbers(records, "growth_bytes_per_step") and (steps := numbers(records, "steps")):
+        return f"{rate} over {units.count(int(min(steps)), 'step')}"
+    return f"{rate} over {units.seconds(typical(records, 'wall_s') or 0)}"

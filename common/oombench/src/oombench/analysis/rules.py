@@ -72,6 +72,7 @@ def cases_needing_repeats(claim: Claim) -> list[Reference]:
     """Those whose interval the verdict depends on, which one trial doesn't give."""
     tree = _JINJA.parse(f"{{{{ ({claim.holds}), ({claim.control or 'true'}) }}}}")
     ends = [read.node for read in tree.find_all(nodes.Getattr) if read.attr in ("low", "high")]
+    ends += [call.args[0] for call in _calls(tree) if _function(call) == "above" and call.args]
     calls = (call for call in _calls(tree) if _function(call) == "lower" or call in ends)
     return list(dict.fromkeys(Reference.parse(case) for call in calls for case in _cases(call)))
 

@@ -9,6 +9,7 @@ from functools import total_ordering
 from oombench.analysis import units
 
 CONFIDENCE = 0.95
+_MOST_REPEATS_ADVISED = 200
 
 Bounds = tuple[float, float]
 
@@ -25,6 +26,7 @@ class Estimate:
     value: float
     bounds: Bounds | None = None
     unit: str = "count"
+    repeats: int = 0  # behind the interval; of two cases, the fewer
 
     @property
     def low(self) -> float:
@@ -36,6 +38,25 @@ class Estimate:
 
     def excludes(self, value: float) -> bool:
         return self.bounds is not None and not self.low <= value <= self.high
+
+    def is_above(self, threshold: float) -> bool:
+        """Undecided unless the whole interval is on one side."""
+        if self.low <= threshold < self.high:
+            write = units.WRITERS[self.unit]
+            raise Undecided(
+                f"the interval reaches across {write(threshold)}; {self.what_decides(threshold)}"
+            )
+        return self.low > threshold
+
+    def what_decides(self, threshold: float) -> str:
+        """The repeats at which the interval would end before `threshold`, if the value stayed."""
+        reach = abs((self.high if threshold > self.value else self.low) - self.value)
+        repeats = max(self.repeats, 2)
+        spread = reach * math.sqrt(repeats) / _t_quantile(repeats - 1)
+        for more in range(repeats + 1, _MOST_REPEATS_ADVISED + 1):
+            if _t_quantile(more - 1) * spread / math.sqrt(more) < abs(threshold - self.value):
+                return f"about {more} repeats would decide it"
+        return f"it is so near that over {_MOST_REPEATS_ADVISED} repeats would be needed"
 
     def in_unit(self, unit: str) -> "Estimate":
         return replace(self, unit=unit)
@@ -50,7 +71,7 @@ class Estimate:
 
     def __str__(self) -> str:
         if self.unit == "ratio" and self.bounds is not None and not self.excludes(1):
-            return "no measurable difference"
+            return f"{self.with_interval()}: no measurable difference"
         return self.with_interval()
 
     def __float__(self) -> float:
@@ -74,15 +95,14 @@ def mean(values: Sequence[float]) -> Estimate:
     if len(values) < 2:
         return Estimate(centre)
     margin = _t_quantile(len(values) - 1) * math.sqrt(_variance_of_mean(values))
-    return Estimate(centre, (centre - margin, centre + margin))
+    return Estimate(centre, (centre - margin, centre + margin), repeats=len(values))
 
 
 def median(values: Sequence[float]) -> Estimate:
     """The median. Times and sizes scatter by a factor, so the interval is taken on logarithms."""
     centre = statistics.median(values)
-    if min(values) <= 0:
-        return Estimate(centre, _holding(mean(values).bounds, centre))
-    return Estimate(centre, _holding(_exponential(mean(_logs(values)).bounds), centre))
+    bounds = mean(values).bounds if min(values) <= 0 else _exponential(mean(_logs(values)).bounds)
+    return Estimate(centre, _holding(bounds, centre), repeats=len(values))
 
 
 def difference(a: Sequence[float], b: Sequence[float]) -> Estimate:
@@ -96,7 +116,7 @@ def difference(a: Sequence[float], b: Sequence[float]) -> Estimate:
     share = of_a / (of_a + of_b)
     freedom = 1 / (share**2 / (len(a) - 1) + (1 - share) ** 2 / (len(b) - 1))
     margin = _t_quantile(freedom) * math.sqrt(of_a + of_b)
-    return Estimate(centre, (centre - margin, centre + margin))
+    return Estimate(centre, (centre - margin, centre + margin), repeats=min(len(a), len(b)))
 
 
 def ratio(a: Sequence[float], b: Sequence[float]) -> Estimate:
@@ -107,14 +127,14 @@ def ratio(a: Sequence[float], b: Sequence[float]) -> Estimate:
     if min(*a, *b) <= 0:
         return Estimate(centre, None, "ratio")
     bounds = _exponential(difference(_logs(a), _logs(b)).bounds)
-    return Estimate(centre, _holding(bounds, centre), "ratio")
+    return Estimate(centre, _holding(bounds, centre), "ratio", min(len(a), len(b)))
 
 
 def is_lower(a: Sequence[float], b: Sequence[float], by: float = 1.0) -> bool:
-    """Whether the interval shows that b / a > by."""
+    """Whether b / a > by. Undecided where the interval allows both answers."""
     if min(*a, *b) > 0:
-        return ratio(b, a).low > by
-    return difference(b, [by * value for value in a]).low > 0
+        return ratio(b, a).is_above(by)
+    return difference(b, [by * value for value in a]).is_above(0)
 
 
 def _t_quantile(freedom: float) -> float:

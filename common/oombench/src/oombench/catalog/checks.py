@@ -26,6 +26,8 @@ def broken_references(definition: Definition, source: Path) -> Iterator[str]:
     for table in ("cases", "profiles", "claims", "figures"):
         for name, entry in getattr(definition, table).items():
             yield from check(f"{table}.{name}.environments", "environment", entry.environments)
+    for name, claim in definition.claims.items():
+        yield from check(f"claims.{name}.gpu_only", "environment", claim.gpu_only)
     for name, profile in definition.profiles.items():
         key = f"profiles.{name}"
         yield from check(f"{key}.cases", "case", profile.cases)

@@ -148,11 +148,13 @@ class Claim(_Section):
     control: str | None = None  # when false, the verdict is inconclusive
     environments: list[Name] | None = None
     devices: list[Device] = ["cpu", "gpu"]  # ["gpu"]: only GPU records can decide it
+    gpu_only: list[Name] = []  # environments in which nothing on the CPU stands in for the GPU
     memory: Literal["device", "host"] | None = None  # which one it is about, on a GPU
     cpu_note: str = ""  # what stands in for the GPU in a verdict from CPU records
     if_holds: str = ""  # what to do, given that verdict
     if_fails: str = ""
     patterns: list[str] = []  # diagnoses of `oombench watch` for which this is a remedy
+    headline: bool = False  # one of the few findings on the report's first screen
 
 
 class Figure(_Section):
