@@ -67,14 +67,28 @@ def out(run):
 
 def test_the_answer_comes_first_and_provenance_last(out):
     order = [
+        *("Each fault beside its cure", "A plain loop. OOM at step 5", "What matters most"),
+        *("GPU against CPU", "oombench run demo --profile standard"),
         *("What to do", "Collect garbage after each point.", "OOM at step 5, +250 MiB a step"),
         *("Myths", "A thread for each point frees the memory.", "It depends", "0.25×"),
         *("A sweep calls fit in a loop", "def loop():", "def gc():", "Memory over the sweep"),
-        *("Verdicts", "Outcomes, peaks and times", "oombench run demo --profile standard"),
-        "Provenance",
+        *("Verdicts", "Outcomes, peaks and times", "Provenance"),
     ]
     for page in pages(out):
         assert re.search(".*".join(map(re.escape, order)), page.text, re.S)
+
+
+def test_the_first_screen_has_the_marked_claims_and_only_faults_that_failed(run, tmp_path):
+    marked = DEFINITION.replace('if_fails = "Use a', 'headline = true\nif_fails = "Use a')
+    write_report([run], tmp_path)
+    write_report(
+        [store(tmp_path / "run", [record("loop"), record("gc"), record("thread", "oom")], marked)],
+        tmp_path,
+    )
+    assert not (tmp_path / "charts/demo-glance.svg").exists()
+    for page in pages(tmp_path):
+        first = page.text.partition("What matters most")[2].partition("GPU against CPU")[0]
+        assert "Use a process." in first and "grows until OOM" not in first
 
 
 def test_every_link_has_its_target_and_nothing_needs_a_network(out):
@@ -139,11 +153,12 @@ def test_the_command_rebuilds_the_same_bytes(run, out, tmp_path, oombench):
 
 def test_a_partial_run_folds_the_rest_away_and_leaves_no_stale_chart(run, out, tmp_path):
     (tmp_path / "charts").mkdir()
-    for name in ("report.md", "charts/demo-7-heatmap-1.svg"):
+    for name in ("report.md", "charts/demo-glance.svg", "charts/demo-7-heatmap-1.svg"):
         (tmp_path / name).write_bytes((out / name).read_bytes())
     (tmp_path / "charts/mine.svg").write_text("mine")
     write_report([store(tmp_path / "run", [record("loop", "oom"), record("gc")])], tmp_path)
-    assert {p.name for p in (tmp_path / "charts").iterdir()} == {"mine.svg", "demo-1-memory-1.svg"}
+    kept = {"mine.svg", "demo-glance.svg", "demo-1-memory-1.svg"}
+    assert {p.name for p in (tmp_path / "charts").iterdir()} == kept
     unfolded = re.sub(
         "<details>.*?</details>", "", (tmp_path / "report.md").read_text(), flags=re.S
     )

@@ -42,12 +42,19 @@ function collisions(image) {
   return labels.filter(([, a]) => cut(a) || labels.some(([, b]) => a !== b && meet(a, b)))
     .map(([words]) => `${image.alt}: ${words}`);
 }
+function picked({contentDocument: page}, name) {
+  page.getElementById(`pick-${name}`).click();
+  const shown = words => page.body.innerText.includes(words);
+  return [shown("A thread for each point"), shown("The loop grows"), box(page.images[0]).width > 0];
+}
 onload = () => {
   const [desktop, phone] = document.querySelectorAll("iframe");
   found.textContent = JSON.stringify({
+    chartOnFirstScreen: box(desktop.contentDocument.images[0]).bottom < 600,
     desktop: layout(desktop),
     phone: layout(phone),
     collisions: [...desktop.contentDocument.images].flatMap(collisions),
+    picked: ["PyTorch", "TensorFlow"].map(name => picked(desktop, name)),
   });
 };
 </script>
@@ -69,9 +76,12 @@ def probe(folder):
 
 @pytest.mark.skipif(BROWSER is None, reason="no chromium on the PATH")
 def test_the_page_fits_a_desktop_and_a_phone_and_no_labels_collide(tmp_path):
-    write_report([store(tmp_path / "run", standard(), DEFINITION + EVERY_CHART)], tmp_path)
+    text = DEFINITION.replace("Framework 1", "TensorFlow 2").replace("Framework 2", "PyTorch 2")
+    write_report([store(tmp_path / "run", standard(), text + EVERY_CHART)], tmp_path)
     assert probe(tmp_path) == {
-        "desktop": {"overflow": 0, "sideBySide": True, "charts": 8},
-        "phone": {"overflow": 0, "sideBySide": False, "charts": 8},
+        "desktop": {"overflow": 0, "sideBySide": True, "charts": 9},
+        "phone": {"overflow": 0, "sideBySide": False, "charts": 9},
         "collisions": [],
+        "chartOnFirstScreen": True,
+        "picked": [[False, True, False], [True, True, True]],
     }

@@ -10,8 +10,8 @@ from oombench.analysis.studies import studies_of
 from oombench.errors import UserError
 from oombench.files import write_durably
 from oombench.formats.run import StoredRun
-from oombench.report import answer, benchmark, export, html, job, machines, markdown
-from oombench.report.blocks import Block, images_in
+from oombench.report import answer, benchmark, export, glance, html, job, machines, markdown
+from oombench.report.blocks import About, Block, images_in
 from oombench.report.judged import JudgedStudy, judge_all
 
 _MOST_WATCHED = 20
@@ -48,10 +48,11 @@ def write_report(runs: Sequence[StoredRun], out: Path) -> Path:
 
 def _blocks(runs: Sequence[StoredRun], sections: Sequence[JudgedStudy]) -> Iterator[Block]:
     if sections:
+        yield from glance.first_screen(sections)
+        yield from machines.gpu_against_cpu([judged.study for judged in sections])
         yield from answer.opening(sections)
         for judged in sections:
-            yield from benchmark.section(judged)
-        yield from machines.gpu_against_cpu([judged.study for judged in sections])
+            yield About(judged.frameworks(), list(benchmark.section(judged)))
     jobs = [(run, r) for run in runs for r in run.records if r.benchmark not in run.definitions]
     if len(jobs) > _MOST_WATCHED:
         run, record = jobs[_MOST_WATCHED]
@@ -72,7 +73,7 @@ def _json(rows: list[dict[str, Any]]) -> str:
 def _save(files: dict[str, bytes], out: Path) -> None:
     # Only charts that the last report used are removed: the folder may hold the user's own.
     previous = out / "report.md"
-    pattern = rb"\]\((%s/[a-z0-9-]+\.svg)\)$" % markdown.CHART_FOLDER.encode()
+    pattern = rb"\]\((%s/[a-z0-9-]+\.svg)\)(?:$|<br>)" % markdown.CHART_FOLDER.encode()
     used = re.findall(pattern, previous.read_bytes(), re.M) if previous.is_file() else []
     for name, content in files.items():
         path = out / name

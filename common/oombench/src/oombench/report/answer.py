@@ -1,22 +1,24 @@
-"""The report's opening: what to do, what is a myth, and the measured figures."""
+"""Every finding of the report: what to do, what is a myth, and the measured figures."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
-from oombench.analysis import measures, units
 from oombench.analysis.figures import MeasuredFigure
 from oombench.formats.judgement import Judgement
 from oombench.report.blocks import (
+    About,
     Block,
     Finding,
     Findings,
     Fold,
+    Frameworks,
     Heading,
     Inline,
     Lines,
     Link,
     Mono,
     Paragraph,
+    Strong,
     Table,
     badge,
     prose,
@@ -37,22 +39,29 @@ Tested = list[tuple[JudgedStudy, Judgement]]
 
 
 def opening(sections: Sequence[JudgedStudy]) -> Iterator[Block]:
-    tested = _tested(sections)
+    tested = tested_claims(sections)
+    links = []
     blocks: list[Block] = []
     for verdicts, (title, tone, explanation) in _GROUPS.items():
-        if findings := [_finding(rows) for rows in tested.values() if _verdicts(rows) == verdicts]:
-            blocks += [Heading(2, title, slug(title)), Paragraph(explanation, aside=True)]
-            blocks.append(Findings(findings, tone))
-    blocks += [*_cures(sections), *_figures(sections), *_not_measured(sections)]
-    links = [Link(str(b.text), b.anchor) for b in blocks if isinstance(b, Heading) and b.anchor]
+        if findings := [
+            _finding(rows) for rows in tested.values() if verdicts_of(rows) == verdicts
+        ]:
+            links.append(Link(title, slug(title)))
+            group: list[Block] = [
+                Heading(2, title, slug(title)),
+                Paragraph(explanation, aside=True),
+            ]
+            about = _concerning(finding.frameworks for finding in findings)
+            blocks.append(About(about, [*group, Findings(findings, tone)]))
+    if figures := list(_figures(sections)):
+        links.append(Link("Measured figures", "measured-figures"))
     links += [Link(judged.study.name, judged.anchor) for judged in sections]
-    contents: list[Inline] = [piece for link in links for piece in (link, " · ")]
-    yield Paragraph(_overview(sections, tested), aside=True)
-    yield Paragraph([*contents, Link("GPU against CPU", "gpu")], aside=True)
-    yield from blocks
+    contents: list[Inline] = [piece for link in links for piece in (" · ", link)]
+    yield Paragraph([Strong("Below:"), " ", *contents[1:]])
+    yield from [*blocks, *figures, *_not_measured(sections)]
 
 
-def _tested(sections: Sequence[JudgedStudy]) -> dict[tuple[str, str], Tested]:
+def tested_claims(sections: Sequence[JudgedStudy]) -> dict[tuple[str, str], Tested]:
     tested = defaultdict(list)
     for judged in sections:
         for row in judged.judgements:
@@ -61,27 +70,18 @@ def _tested(sections: Sequence[JudgedStudy]) -> dict[tuple[str, str], Tested]:
     return tested
 
 
-def _verdicts(rows: Tested) -> tuple[str, ...]:
+def frameworks_of(rows: Tested) -> Frameworks:
+    return _concerning(judged.frameworks([row.environment]) for judged, row in rows)
+
+
+def _concerning(parts: Iterable[Frameworks]) -> Frameworks:
+    """Whom a whole concerns. If a part is for everyone, so is the whole."""
+    listed = list(parts)
+    return frozenset().union(*listed) if all(listed) else frozenset()
+
+
+def verdicts_of(rows: Tested) -> tuple[str, ...]:
     return tuple(sorted({row.verdict for _, row in rows} - {"inconclusive"}))
-
-
-def _overview(sections: Sequence[JudgedStudy], tested: dict[tuple[str, str], Tested]) -> str:
-    studies = [judged.study for judged in sections]
-    trials = Counter(
-        record.outcome for study in studies for key in study.trials() for record in study.ran(*key)
-    )
-    claims = {(row.benchmark, row.id) for judged in sections for row in judged.judgements}
-    profiles = " and ".join(dict.fromkeys(study.profile for study in studies if study.profile))
-    words = units.count(trials.total(), "trial") + (
-        f" of the {profiles} profile" if profiles else ""
-    )
-    words += f" on {'; '.join(dict.fromkeys(study.hardware for study in studies))}. "
-    words += f"{trials['oom']:,} ran out of memory. "
-    if broken := trials["error"] + trials["timeout"]:
-        words += f"{broken:,} ended in an error or timed out. "
-    if claims:
-        words += f"Claims tested: {len(tested)} of {len(claims)}. "
-    return words.strip()
 
 
 def _finding(rows: Tested) -> Finding:
@@ -106,9 +106,8 @@ def _finding(rows: Tested) -> Finding:
     link = Link(f"Evidence in {first.benchmark}", judged.claim_anchor(first.id))
     details.append([f"Inconclusive on {undecided}. " if decided and undecided else "", link])
     # In quotes, so that no one who skims takes a myth for advice.
-    return Finding(
-        sentence(first.advice) if only_holds else ["“", sentence(first.text), "”"], details
-    )
+    lead: Inline = sentence(first.advice) if only_holds else ["“", sentence(first.text), "”"]
+    return Finding(lead, details, frameworks_of(rows))
 
 
 def _where(judged: JudgedStudy, row: Judgement) -> str:
@@ -116,27 +115,10 @@ def _where(judged: JudgedStudy, row: Judgement) -> str:
     return f"{place} ({judged.machine})" if judged.machine else place
 
 
-def _cures(sections: Sequence[JudgedStudy]) -> Iterator[Block]:
-    rows: list[list[Inline]] = []
-    for judged in sections:
-        study, definition = judged.study, judged.study.definition
-        for environment, case, device in study.trials():
-            if case != definition.faulty or definition.cured is None:
-                continue
-            both = {name: study.ran(environment, name, device) for name in (case, definition.cured)}
-            # A fault that is one of speed has nothing to show here.
-            if all(both.values()) and any(r.outcome == "oom" or r.leak for r in both[case]):
-                cells: list[Inline] = [
-                    [Mono(name), f": {measures.summary(ran)}"] for name, ran in both.items()
-                ]
-                place = judged.where(environment, device)
-                rows.append([Link(judged.title, judged.anchor), place, *cells])
-    if rows:
-        yield Heading(2, "Each fault beside its cure")
-        yield Table(["Benchmark", "Environment", "Fault", "Cure"], rows, wordy=True)
-
-
 def _figures(sections: Sequence[JudgedStudy]) -> Iterator[Block]:
+    shown = [
+        (j, figure) for j in sections for figure in j.figures if figure.status != "not_measured"
+    ]
     rows: list[list[Inline]] = [
         [
             prose(figure.text),
@@ -145,14 +127,14 @@ def _figures(sections: Sequence[JudgedStudy]) -> Iterator[Block]:
             prose(figure.shown),
             _target(figure),
         ]
-        for judged in sections
-        for figure in judged.figures
-        if figure.status != "not_measured"
+        for judged, figure in shown
     ]
     if rows:
         yield Heading(2, "Measured figures", "measured-figures")
-        yield Paragraph("Medians over repeats, with 95% intervals in brackets.", aside=True)
-        yield Table(["Figure", "Benchmark", "Environment", "Measured", "Target"], rows, wordy=True)
+        yield Paragraph("Over repeats, with 95% intervals in brackets.", aside=True)
+        header = ["Figure", "Benchmark", "Environment", "Measured", "Target"]
+        about = [judged.frameworks([figure.environment]) for judged, figure in shown]
+        yield Table(header, rows, wordy=True, frameworks=about)
 
 
 def _target(figure: MeasuredFigure) -> Inline:

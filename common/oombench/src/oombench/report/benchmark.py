@@ -9,6 +9,7 @@ from oombench.formats.definition import Chart
 from oombench.formats.judgement import Judgement
 from oombench.report import charts, tables
 from oombench.report.blocks import (
+    About,
     Anchor,
     Badge,
     Block,
@@ -85,7 +86,7 @@ def _charts(judged: JudgedStudy) -> Iterator[Block]:
         if not keys or (partial and any(set(keys) <= earlier for earlier in same_kind)):
             continue
         same_kind.append(set(keys))
-        yield from _chart(study, chart, keys, slug(judged.anchor, str(number)))
+        yield from _chart(judged, chart, keys, slug(judged.anchor, str(number)))
 
 
 def _keys(study: Study, chart: Chart) -> list[Key]:
@@ -99,7 +100,12 @@ def _keys(study: Study, chart: Chart) -> list[Key]:
     ]
 
 
-def _chart(study: Study, chart: Chart, keys: list[Key], stem: str) -> Iterator[Block]:
+def _chart(judged: JudgedStudy, chart: Chart, keys: list[Key], stem: str) -> Iterator[Block]:
+    if blocks := list(_drawn(judged.study, chart, keys, stem)):
+        yield About(judged.frameworks(environment for environment, _, _ in keys), blocks)
+
+
+def _drawn(study: Study, chart: Chart, keys: list[Key], stem: str) -> Iterator[Block]:
     title, caption = prose(chart.title), prose(chart.caption)
     if chart.kind != "table" and (panels := charts.draw(study, chart, keys)):
         images = [
@@ -145,8 +151,9 @@ def _verdicts(judged: JudgedStudy) -> Iterator[Block]:
         rules.append([name, Mono(claim.holds), Mono(claim.control) if claim.control else ""])
     if verdicts:
         yield Heading(3, "Verdicts")
-        yield Table(["Claim", "Evidence"], verdicts, wordy=True)
-        table = Table(["Claim", "It holds if", "Precondition"], rules, wordy=True)
+        about = [judged.frameworks(j.environment for j in rows) for rows in by_claim.values()]
+        yield Table(["Claim", "Evidence"], verdicts, wordy=True, frameworks=about)
+        table = Table(["Claim", "It holds if", "Precondition"], rules, wordy=True, frameworks=about)
         yield Fold("The rule behind each verdict", [table])
 
 

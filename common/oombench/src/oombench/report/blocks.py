@@ -41,6 +41,8 @@ class Lines:
 
 
 Inline = str | Mono | Strong | Link | Anchor | Badge | Lines | list["Inline"]
+# Whom something concerns: the page hides it from a reader who picks another. Empty is everyone.
+Frameworks = frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,15 @@ class Paragraph:
 class Finding:
     lead: Inline
     details: list[Inline]
+    frameworks: Frameworks = frozenset()
+    tone: str = ""  # if not that of its list
 
 
 @dataclass(frozen=True)
 class Findings:
     items: list[Finding]
     tone: str
+    compact: bool = False
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Inline]]
     wordy: bool = False  # its cells wrap, and stack on a phone
+    frameworks: Sequence[Frameworks] = ()  # of each row
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,7 @@ class Image:
     name: str  # of its file in charts/
     description: str
     svg: bytes
+    frameworks: Frameworks = frozenset()
 
 
 @dataclass(frozen=True)
@@ -107,7 +114,27 @@ class Fold:
     blocks: list["Block"]
 
 
-Block = Heading | Paragraph | Findings | Table | Code | Gallery | Fold
+@dataclass(frozen=True)
+class Pictures:
+    """Small charts in one row, each with a line of its own."""
+
+    items: list[tuple[Image, Inline]]
+
+
+@dataclass(frozen=True)
+class Picker:
+    """Each framework, with the sections about it for where nothing can be hidden."""
+
+    sections: dict[str, list[Link]]
+
+
+@dataclass(frozen=True)
+class About:
+    frameworks: Frameworks
+    blocks: list["Block"]
+
+
+Block = Heading | Paragraph | Findings | Table | Code | Gallery | Fold | Pictures | Picker | About
 
 _TONES = {
     **dict.fromkeys(("holds", "met", "ok"), "good"),
@@ -143,5 +170,7 @@ def images_in(blocks: Sequence[Block]) -> Iterator[Image]:
     for block in blocks:
         if isinstance(block, Gallery):
             yield from block.images
-        elif isinstance(block, Fold):
+        elif isinstance(block, Pictures):
+            yield from (image for image, _ in block.items)
+        elif isinstance(block, Fold | About):
             yield from images_in(block.blocks)

@@ -13,6 +13,7 @@ from oombench.report.blocks import (
     Anchor,
     Badge,
     Block,
+    Frameworks,
     Image,
     Inline,
     Lines,
@@ -33,7 +34,7 @@ def render(title: str, blocks: Sequence[Block]) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    jinja.filters.update(inline=_inline, source=_source, address=_address, kind=_kind)
+    jinja.filters.update(inline=_inline, source=_source, address=_address, kind=_kind, about=_about)
     return printable(jinja.get_template("page.html").render(title=title, blocks=blocks))
 
 
@@ -76,6 +77,12 @@ def _source(pane: Pane, panes: Sequence[Pane]) -> Markup:
 
 def _address(image: Image) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(image.svg).decode()
+
+
+def _about(frameworks: Frameworks | None) -> Markup:
+    return (
+        Markup(' data-about="{}"').format(" ".join(sorted(frameworks))) if frameworks else Markup()
+    )
 
 
 def _kind(block: Block) -> str:

@@ -1,13 +1,15 @@
 """A study with its verdicts and figures, and the names under which the report shows them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from oombench.analysis.claims import judge_study
 from oombench.analysis.figures import MeasuredFigure, read_study
 from oombench.analysis.studies import Study
 from oombench.formats.judgement import Judgement
-from oombench.report.blocks import slug
+from oombench.report.blocks import Frameworks, slug
+
+FRAMEWORKS = {"TensorFlow": "tensorflow", "PyTorch": "torch", "Paddle": "paddle"}  # and modules
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,16 @@ class JudgedStudy:
 
     def claim_anchor(self, claim: str) -> str:
         return slug(self.anchor, "claim", claim)
+
+    def frameworks(self, environments: Iterable[str] | None = None) -> Frameworks:
+        """Of these environments, or of all: by the module that each needs, or its title."""
+        declared = self.study.definition.environments
+        chosen = [declared[name] for name in environments or declared if name in declared]
+        return frozenset(
+            name
+            for name, module in FRAMEWORKS.items()
+            if any(each.module == module or name in each.title for each in chosen)
+        )
 
     def where(self, environment: str, device: str) -> str:
         return self.study.title(environment, device)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from oombench.report.blocks import (
+    About,
     Anchor,
     Badge,
     Block,
@@ -13,12 +14,15 @@ from oombench.report.blocks import (
     Fold,
     Gallery,
     Heading,
+    Image,
     Inline,
     Lines,
     Link,
     Mono,
     Pane,
     Paragraph,
+    Picker,
+    Pictures,
     Strong,
     Table,
 )
@@ -65,8 +69,22 @@ def _block(block: Block) -> str:
             return f"<table><tr>{cells}</tr></table>"
         case Gallery(title, caption, images):
             words = _blocks([Heading(3, title), *([Paragraph(caption)] if caption else [])])
-            links = (f"![{text(i.description)}]({CHART_FOLDER}/{i.name})" for i in images)
-            return "\n".join([words, "", *links])
+            return "\n".join([words, "", *map(_image, images)])
+        case Pictures(pictures):
+            # Two abreast, as GitHub would shrink more until they can't be read.
+            shown = [
+                f"{_image(image)}<br>{_inline(words)}".replace("|", r"\|")
+                for image, words in pictures
+            ]
+            lines = (" | ".join(shown[at : at + 2]) for at in range(0, len(shown), 2))
+            return "\n".join(["| | |", "|---|---|", *(f"| {line} |" for line in lines)])
+        case Picker(sections):
+            return "\n".join(
+                f"- {text(name)}: {', '.join(map(_inline, links))}"
+                for name, links in sections.items()
+            )
+        case About(_, inner):
+            return _blocks(inner)
         case Fold(summary, inner):
             opening = f"<details><summary>{html.escape(' '.join(summary.split()))}</summary>"
             return f"{opening}\n\n{_blocks(inner)}\n\n</details>"
@@ -93,6 +111,10 @@ def _inline(content: Inline) -> str:
             return "<br>".join(map(_inline, lines))
         case _:
             return "".join(map(_inline, content))
+
+
+def _image(image: Image) -> str:
+    return f"![{text(image.description)}]({CHART_FOLDER}/{image.name})"
 
 
 def _row(cells: Sequence[Inline]) -> str:

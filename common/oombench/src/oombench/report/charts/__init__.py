@@ -27,6 +27,21 @@ def draw(study: Study, chart: Chart, keys: Sequence[Key]) -> list[Drawn]:
         return list(islice(draw_kind(study, chart, keys), MOST_PANELS))
 
 
+def fault_and_cure(study: Study, keys: Sequence[Key]) -> bytes | None:
+    """One small panel: the memory that ran out, over time, in two cases of one place."""
+    environment, _, device = keys[0]
+    looks = style.case_looks(study.definition)
+    records = [study.ran(*key)[0] for key in keys]
+    is_card = records[0].failure is not None and records[0].failure.kind == "device_oom"
+    column = "device_bytes" if is_card and device == "gpu" else "host_bytes"
+    traces = [_trace(study, record, "time_s", column, looks[record.case]) for record in records]
+    if not all(trace.points for trace in traces):
+        return None
+    with style.theme():
+        title = study.title(environment, device)
+        return timelines.draw(title, traces, traces, "time_s", column, {}, is_small=True)
+
+
 def wanted_columns(chart: Chart) -> list[str]:
     """The names that must hold numbers."""
     return {

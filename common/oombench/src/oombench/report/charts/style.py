@@ -22,6 +22,7 @@ from oomkit.sizes import GIB, KIB, MIB
 
 INK = "#333333"
 WIDTH_INCHES = 5.2
+SMALL = (2.1, 3.5)  # height and width in inches, on the first screen
 # Okabe and Ito's colour-blind-safe palette without its pale yellow, then three of Paul Tol's.
 _PALETTE = (
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"),
@@ -126,9 +127,9 @@ def theme() -> Iterator[None]:
         yield
 
 
-def canvas(title: str, height: float = 3.0) -> Axes:
-    axes = Figure(figsize=(WIDTH_INCHES, height), layout="constrained").subplots()
-    axes.set_title(tidy(title, 50))
+def canvas(title: str, height: float = 3.0, width: float = WIDTH_INCHES) -> Axes:
+    axes = Figure(figsize=(width, height), layout="constrained").subplots()
+    axes.set_title(tidy(title, int(50 * width / WIDTH_INCHES)))
     return axes
 
 

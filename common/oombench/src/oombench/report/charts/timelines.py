@@ -60,11 +60,12 @@ def draw(
     x: str,
     y: str,
     labels: Mapping[str, str],
+    is_small: bool = False,
 ) -> bytes:
-    """One panel, on the scale of the `whole` chart. `x` is "time_s" or "step"."""
+    """One panel, on the scale of the `whole` chart. A small one leaves its key to the page."""
     xs, ys = zip(*(point for trace in whole for point in trace.points), strict=True)
     across, up = style.scale_for(x, xs), style.scale_for(y, ys)
-    axes = style.canvas(title)
+    axes = style.canvas(title, *style.SMALL) if is_small else style.canvas(title)
     legend: list[tuple[Artist, str]] = []
     for trace in traces:
         points = [(a / across.size, b / up.size) for a, b in thinned(trace.points)]
@@ -99,7 +100,7 @@ def draw(
         axes.yaxis.set_major_locator(MaxNLocator("auto", integer=True))
     axes.set_xlabel(across.title(x, {"time_s": "time", **labels}))
     axes.set_ylabel(up.title(y, labels))
-    return style.finish(axes, legend)
+    return style.finish(axes, () if is_small else legend)
 
 
 def _entry(trace: Trace) -> str:
