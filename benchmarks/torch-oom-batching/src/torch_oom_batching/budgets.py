@@ -18,15 +18,25 @@ from torch_oom_batching.training import start
 
 
 def grid(settings: Settings) -> None:
+    cells = list(product(settings.dropouts, settings.budgets))
+    _audit(settings, cells, settings.audited_batches)
+
+
+def whole_epoch(settings: Settings) -> None:
+    _audit(settings, [(settings.dropout, settings.budget)], batches=0)
+
+
+def _audit(settings: Settings, cells: list[tuple[float, str]], batches: int) -> None:
+    """Run so many batches of an epoch, or with 0 all, at each dropout and budget."""
     device = start(settings)
     audits = []
     for name in corpus.names(settings):
         pairs = corpus.load(settings, name)
-        for dropout, budget in product(settings.dropouts, settings.budgets):
+        for dropout, budget in cells:
             referee = Referee(settings, device, pairs, budget, dropout=dropout)
             sampler = referee.make_sampler()
             sampler.set_epoch(1)  # The probes saw only the first epoch's batches.
-            audits.append(referee.audit(list(sampler), settings.audited_batches))
+            audits.append(referee.audit(list(sampler), batches))
             trial.row(
                 "grid",
                 data=name,
