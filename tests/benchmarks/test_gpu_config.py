@@ -6,6 +6,7 @@ import pytest
 
 import made_up_runs
 import stand_in_driver
+from harness import records
 from oombench.analysis.claims import judge
 
 FOLDER = Path(__file__).parents[2] / "benchmarks/gpu-config"
@@ -43,8 +44,10 @@ def test_logical_cpus_decide_the_claims_on_placement(claims_of):
     }
 
 
-def test_torch_on_the_cpu(claims_of):
-    assert claims_of("torch") == {"limit-is-hard": "holds", "last-setting-wins": "holds"}
+def test_nothing_on_the_cpu_stands_in_for_pytorchs_card(claims_of, tmp_path):
+    assert claims_of("torch") == {}
+    outcomes = {record["case"]: record["outcome"] for record in records(tmp_path / "run")}
+    assert outcomes == {"limited": "oom", "unlimited": "ok", "last-setting": "ok"}
 
 
 def made_up_verdicts(folder, **changes):
