@@ -70,7 +70,8 @@ def contents(kind, load):
 decoded = contents("jpeg", tf_data.decode)
 assert len(set(decoded)) == 40 and decoded == contents("pixels", tf_data.read_preprocessed)
 
-def loads_for_one_batch():
+def loads_for_one_batch(rewrites):
+    settings.rewrites = rewrites
     calls = itertools.count()
 
     def counted(content, size):
@@ -83,7 +84,7 @@ def loads_for_one_batch():
     time.sleep(0.3)
     return next(calls)
 
-assert loads_for_one_batch() == 8, "the control works ahead"
+assert loads_for_one_batch(rewrites=False) == 8 < loads_for_one_batch(rewrites=True)
 """
 
 
@@ -112,12 +113,12 @@ def test_every_case_runs_and_preprocessing_changes_no_pixel(run_in, tmp_path, en
     for name in cases:
         metrics = reported(tmp_path / f"{name}.jsonl", "metric")
         assert metrics["cores"] > 0
-        if DEFINITION["cases"][name].get("timed"):
+        if DEFINITION["cases"][name].get("timed") and name != "loader-race":
             assert 0 < metrics["wait_s"] < metrics["train_s"]
             assert '"name": "train"' in (tmp_path / f"{name}.jsonl").read_text(), "for gpu_share"
             assert 0 < metrics["last_loss"] != metrics["first_loss"]
     if environment == "torch":
-        assert reported(tmp_path / "loader-race.jsonl", "row")["speed_ratio"] > 0
+        assert reported(tmp_path / "loader-race.jsonl", "metric")["speed_ratio"] > 0
 
 
 def test_the_wait_is_the_time_that_batches_take_after_the_warm_up(monkeypatch):
@@ -159,7 +160,7 @@ def test_the_race_times_every_file_and_compares_pixels(tmp_path, monkeypatch):
     assert metrics["tiny_from_oomkit"] > 0.5
 
 
-def test_the_six_claims_have_sound_rules():
+def test_the_claims_have_sound_rules():
     definition = catalog.load(FOLDER).definition
-    assert len(definition.claims) == 6
+    assert len(definition.claims) == 7
     assert rules.check(definition) == []

@@ -51,7 +51,7 @@ def batches(settings: Settings, records: tf.data.Dataset, load: Any = decode) ->
     options = tf.data.Options()
     options.threading.private_threadpool_size = math.ceil(usable_cores())
     if not settings.rewrites:
-        # Left alone, tf.data makes a plain pipeline work ahead, and no case would be a control.
+        # Left alone, tf.data makes a plain pipeline work ahead.
         options.experimental_optimization.map_and_batch_fusion = False
         options.experimental_optimization.inject_prefetch = False
         options.experimental_optimization.map_parallelization = False

@@ -7,6 +7,7 @@ import resource
 import shutil
 import time
 from functools import partial
+from statistics import geometric_mean
 from typing import Any, Iterable, Iterator
 
 import numpy as np
@@ -53,6 +54,7 @@ def race(settings: Settings) -> None:
     """DataLoader against oomkit.reader: one dataset, as many workers, whole epochs in turn."""
     _start(settings)
     dataset = images(settings)
+    speed_ratios, cpu_ratios = [], []
     for number in range(1 + settings.rounds):
         rates, cpu_s = {}, {}
         for name in ("dataloader", "reader") if number % 2 else ("reader", "dataloader"):
@@ -61,14 +63,17 @@ def race(settings: Settings) -> None:
             rates[name] = count / (time.perf_counter() - started)
             cpu_s[name] = _cpu_s() - cpu_before
         if number > 0:  # The first round warms up.
+            speed_ratios.append(rates["reader"] / rates["dataloader"])
+            cpu_ratios.append(cpu_s["dataloader"] / cpu_s["reader"])
             trial.row(
                 "race",
                 dataloader_per_s=rates["dataloader"],
                 reader_per_s=rates["reader"],
-                speed_ratio=rates["reader"] / rates["dataloader"],
-                cpu_ratio=cpu_s["dataloader"] / cpu_s["reader"],
+                speed_ratio=speed_ratios[-1],
+                cpu_ratio=cpu_ratios[-1],
             )
             trial.step()
+    trial.metric(speed_ratio=geometric_mean(speed_ratios), cpu_ratio=geometric_mean(cpu_ratios))
 
 
 class _DecodedRows:
