@@ -98,8 +98,9 @@ assert events("metric") == [{"evaluated_batches": 4}]
 other_readers.oomkit(settings)
 assert events("metric") == [{"evaluated_batches": 4}] * 2
 
-speed.tuned_decoding(settings)
-assert 0 < events("metric")[-1]["mean_pixel_difference"] < 5
+for case in (speed.draft_decoding, speed.tuned_decoding):
+    case(settings)
+    assert 0 < events("metric")[-1]["mean_pixel_difference"] < 5
 """)
 
 

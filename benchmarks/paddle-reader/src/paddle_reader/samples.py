@@ -24,8 +24,10 @@ def decode_in_full(path: Path, size: int) -> Any:
     return to_floats(resize_with_lanczos(path, size))
 
 
-def resize_with_lanczos(path: Path, size: int) -> Any:
+def resize_with_lanczos(path: Path, size: int, draft: bool = False) -> Any:
     with Image.open(path) as image:
+        if draft:
+            image.draft("RGB", (size, size))
         return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.LANCZOS))
 
 

@@ -6,6 +6,7 @@ import os
 import resource
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator
 
@@ -16,16 +17,18 @@ from oomkit import trial
 from oomkit.reader import Reader, load_image
 from oomkit.trial import Settings
 from paddle_reader.readers import generator
-from paddle_reader.samples import decode_in_full, resize_with_lanczos
+from paddle_reader.samples import decode_in_full, resize_with_lanczos, to_floats
 from paddle_reader.training import build
 
 BATCH_SIZE = 8
+
+Decoder = Callable[[Path, int], Any]
 
 
 @dataclass(frozen=True)
 class Images:
     paths: list[Path]
-    decode: Callable[[Path, int], Any]
+    decode: Decoder
     size: int
     length: int
 
@@ -46,10 +49,24 @@ def oomkit_reader(settings: Settings) -> None:
         time_pass(name, read_as_tensors(dataset))
 
 
+def draft_decoding(settings: Settings) -> None:
+    time_decoder(settings, partial(resize_with_lanczos, draft=True))
+
+
 def tuned_decoding(settings: Settings) -> None:
-    photos = Images(photo_paths(settings), load_image, settings.image_size, settings.photo_reads)
+    time_decoder(settings, load_image)
+
+
+def time_decoder(settings: Settings, decode: Decoder) -> None:
+    """`decode` gives uint8. All else is as in `oomkit_reader`, down to the float32 output."""
+    paths, size = photo_paths(settings), settings.image_size
+    photos = Images(paths, partial(as_floats, decode), size, settings.photo_reads)
     time_pass("photos", read_as_tensors(photos))
-    compare_pixels(photos)
+    compare_pixels(paths, decode, size)
+
+
+def as_floats(decode: Decoder, path: Path, size: int) -> Any:
+    return to_floats(decode(path, size))
 
 
 def read_as_tensors(images: Images) -> Iterator[Any]:
@@ -84,12 +101,9 @@ def time_pass(name: str, batches: Iterable[Any]) -> None:
     trial.metric(cores=cores(), **rates)
 
 
-def compare_pixels(photos: Images) -> None:
+def compare_pixels(paths: list[Path], decode: Decoder, size: int) -> None:
     differences = np.abs(
-        [
-            load_image(path, photos.size).astype("int16") - resize_with_lanczos(path, photos.size)
-            for path in photos.paths
-        ]
+        [decode(path, size).astype("int16") - resize_with_lanczos(path, size) for path in paths]
     )
     trial.metric(
         mean_pixel_difference=differences.mean(),
