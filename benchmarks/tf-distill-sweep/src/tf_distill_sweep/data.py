@@ -32,6 +32,7 @@ def load_split(folder: Path, name: str, count: int | None = None, fill: bool = F
     return Split(np.divide(images[:count], 255.0, dtype="float32"), labels[:count])
 
 
-def load_data(folder: Path, count: int, fill: bool = False) -> Data:
+def load_data(folder: Path, count: int, fill: bool = False, held_out: int | None = None) -> Data:
     classes = int((folder / "classes.txt").read_text())
-    return Data(load_split(folder, "train", count, fill), load_split(folder, "validation"), classes)
+    train = load_split(folder, "train", count, fill)
+    return Data(train, load_split(folder, "validation", held_out), classes)

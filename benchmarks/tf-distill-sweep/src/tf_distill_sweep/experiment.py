@@ -1,4 +1,4 @@
-"""Does distillation win? Three student sizes over the grid, against twins, for several seeds."""
+"""Does distillation win? Students over the grid, against twins, for several seeds."""
 
 from __future__ import annotations
 
@@ -14,21 +14,26 @@ from tf_distill_sweep.point import arrays, configure, grid
 from tf_distill_sweep.selection import choose_points
 
 TWIN = -1  # its place in a cohort
+FIXED_POINT = {"alpha": 0.1, "temperature": 10.0}  # that of Keras's distillation example
 
 
 def experiment(settings: trial.Settings) -> None:
     if settings.seeds < 2:
         raise ValueError(f"seeds is {settings.seeds}. An interval takes 2 or more.")
+    if not set(settings.sizes) <= set(STUDENTS):
+        raise ValueError(f"The parameter `sizes` takes names from: {', '.join(STUDENTS)}.")
     configure(settings)
     data, points = arrays(settings), grid(settings)
     test = load_split(settings.prepared, "test", settings.test_images)
     teacher = load_teacher(settings.prepared)
     teacher_logits = logits_of(teacher, data.train.images)
     trial.metric(teacher_share=np.mean(logits_of(teacher, test.images).argmax(-1) == test.labels))
+    trial.metric(trained_images=len(teacher_logits))
 
     first_seed = settings.seed * settings.seeds  # so that repeats share no seed
     # Largest first, or memory that grows with the students would look like a leak.
-    for size, widths in reversed(STUDENTS.items()):
+    for size in (size for size in reversed(STUDENTS) if size in settings.sizes):
+        widths = STUDENTS[size]
         students = Cohort(initial_weights(widths, data.classes, 0), [*points, FROM_SCRATCH])
         curves = np.empty((settings.seeds, settings.epochs, len(points) + 1))
         tested = np.empty((settings.seeds, len(points) + 1))
@@ -50,6 +55,8 @@ def _report(size: str, points: list[dict[str, Any]], curves: Any, tested: Any) -
         gains = tested[seed] - tested[seed, TWIN]
         for point, gain in zip(points, gains):
             trial.row("gains", size=size, seed=seed, **point, gain_share=gain)
+            if point == FIXED_POINT:
+                trial.row(f"{size}_fixed", seed=seed, gain_share=gain)
         trial.row(
             size,
             seed=seed,

@@ -75,6 +75,7 @@ def launchers(settings: trial.Settings) -> None:
     train = load_split(settings.prepared, "train", settings.images, settings.repeat_images)
     arguments = {"images": train.images, "device": settings.device}
     few, some = settings.spawned_points, settings.peer_points
+    typical_s = {}
     for name, title, launch, count in (
         ("sweep", "oomkit.sweep", with_sweep, settings.sweep_points),
         ("spawn", "multiprocessing, spawn", with_spawn, few),
@@ -85,6 +86,7 @@ def launchers(settings: trial.Settings) -> None:
         log = _Log()
         launch(arguments, count, log.done)
         point_s, growth = median(log.seconds), log.resident[-1] - log.resident[0]
+        typical_s[name] = point_s
         trial.metric(**{f"{name}_point_s": point_s, f"{name}_parent_growth_bytes": growth})
         trial.row(
             "launchers",
@@ -95,6 +97,9 @@ def launchers(settings: trial.Settings) -> None:
             point_s=point_s,
             parent_growth_bytes=growth,
         )
+    # Only these give each point a process of its own.
+    best_peer_s = min(typical_s[name] for name in ("spawn", "pool", "preloaded_pool"))
+    trial.metric(of_best_peer_share=typical_s["sweep"] / best_peer_s)
 
 
 class _Log:

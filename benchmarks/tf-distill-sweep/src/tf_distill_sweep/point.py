@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import cycle, islice
 from typing import Any, Sequence
 
 import tensorflow as tf
@@ -24,11 +25,12 @@ def grid(settings: trial.Settings) -> list[dict[str, Any]]:
     points = sweep.grid(alpha=settings.alphas, temperature=settings.temperatures)
     if any(not 0 <= point["alpha"] <= 1 or point["temperature"] <= 0 for point in points):
         raise ValueError("alphas lie between 0 and 1, and temperatures above 0.")
-    return points[: settings.points or None]
+    return list(islice(cycle(points), settings.points or len(points)))
 
 
 def arrays(settings: trial.Settings) -> Data:
-    return load_data(settings.prepared, settings.images, settings.repeat_images)
+    folder, held_out = settings.prepared, settings.validation_images
+    return load_data(folder, settings.images, settings.repeat_images, held_out)
 
 
 def configure(settings: trial.Settings) -> devices.Device:

@@ -1,7 +1,8 @@
-"""The whole sweep the usual way and the fast way, and one student for the GPU's clock."""
+"""The whole sweep in three ways, and one student for the GPU's clock."""
 
 from __future__ import annotations
 
+import gc
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -13,8 +14,8 @@ from tensorflow import keras
 from oomkit import trial
 from tf_distill_sweep.cohort import FROM_SCRATCH, Cohort, groups_work, logits_of
 from tf_distill_sweep.data import Data
-from tf_distill_sweep.models import SWEPT_STUDENT, initial_weights, load_teacher
-from tf_distill_sweep.point import arrays, configure, distiller, grid, train_point
+from tf_distill_sweep.models import SWEPT_STUDENT, classifier, initial_weights, load_teacher
+from tf_distill_sweep.point import arrays, configure, distiller, fit_options, grid, train_point
 
 WARMUP_STEPS = 10
 
@@ -27,6 +28,23 @@ def recipe(settings: trial.Settings) -> None:
                 epoch_cpu_s += fresh_process.submit(_timed_point, settings, data, point).result()
             trial.step()
     trial.metric(epoch_cpu_s=epoch_cpu_s)
+
+
+def in_turn(settings: trial.Settings) -> None:
+    """The students of `fast`, with its one twin and in one process, each by Keras's `fit`."""
+    configure(settings)
+    data, clock = arrays(settings), EpochClock(settings.epochs)
+
+    def train(student: keras.Model) -> None:
+        student.fit(*data.train, **fit_options(settings, data), callbacks=[clock])
+
+    with trial.phase("train"):
+        train(classifier(initial_weights(SWEPT_STUDENT, data.classes, settings.seed)))
+        for point in grid(settings):
+            gc.collect()
+            train(distiller(settings, data, **point))
+            trial.step()
+    trial.metric(epoch_cpu_s=clock.epoch_cpu_s)
 
 
 def fast(settings: trial.Settings) -> None:
