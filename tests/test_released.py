@@ -3,7 +3,6 @@
 import importlib
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -40,7 +39,7 @@ def test_a_stored_run_opens_whole(folder):
 def test_its_report_has_the_same_verdict_and_shows_what_was_set(oombench, tmp_path):
     oombench("report", STORED / "run", STORED / "watched", "--out", tmp_path)
     was, now = (json.loads((f / "claims.json").read_text()) for f in (STORED / "run", tmp_path))
-    now[0]["evidence"] = re.sub(r"flat \(.*? over .*?\)", "flat", now[0]["evidence"])
+    was[0]["evidence"] = was[0]["evidence"].replace("flat", "flat (0 B a step over 20 steps)")
     assert [claim for claim in now if claim in was] == was and was[0]["verdict"] == "holds"
     page = (tmp_path / "report.md").read_text()
     assert "**Set for this run:** steps=20" in page and "memory grew steadily" in page
