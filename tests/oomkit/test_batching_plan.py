@@ -1,5 +1,7 @@
 """Packing and learning the peak, against made-up peak functions: no framework needed."""
 
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -53,6 +55,23 @@ def test_any_lengths_are_packed_once_each_within_the_limit(samples, limit, most,
         for batch in batches:
             assert 1 <= len(batch) <= most
             assert len(batch) == 1 or len(batch) * lengths[:, batch].max(axis=1).sum() <= limit
+
+
+@pytest.mark.parametrize("world_size", [1, 2])
+def test_a_roomy_budget_gives_batches_no_larger_than_is_quick(world_size):
+    lengths, planner = heavy_tailed(3000, 2), Planner(linear(2), 10**7, 3000)
+    recipe = Recipe(planner, 0, [], step_overhead=100, quick_limit=5000)
+    saved = Recipe.from_state(json.loads(json.dumps(recipe.to_state())))
+    plans = [Schedule(lengths, each, world_size).epoch(1)[0] for each in (recipe, saved)]
+    assert np.array_equal(plans[0].order, plans[1].order)
+    peaks = planner.memory.peak(plans[0].sizes, plans[0].padded_lengths(lengths))
+    assert 2500 < peaks[plans[0].sizes > 1].max() <= 5000
+
+
+def test_samples_too_large_to_pair_quickly_are_still_shared_out_evenly():
+    recipe = Recipe(Planner(linear(1), 1000, 7), 0, [], step_overhead=1, quick_limit=150)
+    plan, steps = Schedule(np.full((1, 7), 100), recipe, 2).epoch(0)
+    assert sorted(plan.order) == list(range(7)) and steps.shape == (1, 2)
 
 
 @pytest.mark.parametrize(("axes", "most_padding"), [(1, 0.02), (2, 0.06), (3, 0.15)])

@@ -49,8 +49,8 @@ class BudgetBatchSampler:
     max_samples: the most samples in a batch, whatever fits.
     skip_too_large: warn of samples that don't fit alone and leave them out, instead of raising.
     rank, world_size: by default those of torch.distributed.
-    fill: True fills every batch. False, the default on the CPU, regroups the batches or cuts them
-        smaller where that is predicted to be faster.
+    fill: True fills every batch. False, the default for a size on the CPU, regroups the batches or
+        cuts them smaller where that is predicted to be faster.
     workers: the loader's `num_workers`, for which "auto" leaves room on the CPU.
     """
 
@@ -90,7 +90,9 @@ class BudgetBatchSampler:
         if max_samples is not None:
             most = min(most, arguments.whole("max_samples", max_samples, 1))
         self._device = device_of(model).type
-        self._fills = fill = self._device != "cpu" if fill is None else fill
+        if fill is None:
+            fill = self._is_auto or self._device != "cpu"
+        self._fills = fill
         if not fill and self._device != "cpu":
             raise ValueError("fill=False predicts a step's time only on the CPU. Leave it out.")
         headroom = _HEADROOM[self._device] if headroom is None else headroom
@@ -245,8 +247,11 @@ class BudgetBatchSampler:
                 "skip_too_large=True.",
                 samples,
             )
-        overhead = None if self._fills else speed.step_overhead(planner.memory)
-        self._follow(Recipe(planner, self.seed, samples, overhead))
+        recipe = Recipe(planner, self.seed, samples, step_overhead=None)
+        if not self._fills:
+            overhead, limit = speed.step_overhead(planner.memory), speed.quick_limit(planner.memory)
+            recipe = replace(recipe, step_overhead=overhead, quick_limit=limit)
+        self._follow(recipe)
         return self._schedule.first
 
     def _follow(self, recipe: Recipe) -> None:

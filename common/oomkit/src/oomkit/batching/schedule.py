@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Mapping
 
 import numpy as np
@@ -30,6 +30,7 @@ class Recipe:
     step_overhead: float | None  # None: fill every batch
     is_first_release: bool = False  # saved by 0.1.0, whose plans never took in other ranks
     rounds: int = speed.ROUNDS  # of regrouping
+    quick_limit: float | None = None  # batches of several stay below it, whatever the budget
 
     def to_state(self) -> dict[str, Any]:
         return {
@@ -42,6 +43,7 @@ class Recipe:
             "step_overhead": self.step_overhead,
             "is_first_release": self.is_first_release,
             "rounds": self.rounds,
+            "quick_limit": self.quick_limit,
         }
 
     @classmethod
@@ -49,14 +51,8 @@ class Recipe:
         memory = MemoryModel(tuple(state["once"]), tuple(state["each"]))
         planner = Planner(memory, state["limit"], state["max_samples"])
         overhead, is_old = state.get("step_overhead"), state.get("is_first_release", True)
-        return cls(
-            planner,
-            state["seed"],
-            list(state["skipped"]),
-            overhead,
-            is_old,
-            state.get("rounds", _ROUNDS_IF_UNSAVED),
-        )
+        regrouping = state.get("rounds", _ROUNDS_IF_UNSAVED), state.get("quick_limit")
+        return cls(planner, state["seed"], list(state["skipped"]), overhead, is_old, *regrouping)
 
 
 class Schedule:
@@ -101,11 +97,14 @@ class Schedule:
     def _pack(self, epoch: int, attempt: int) -> Plan:
         planner, overhead = self.recipe.planner, self.recipe.step_overhead
         rng = np.random.default_rng([self.recipe.seed, epoch, 1 + attempt])
-        plan = planner.plan(self._lengths, self._samples, rng)
         if overhead is None:
-            return plan
-        quick = speed.quickened(
-            plan, self._lengths, planner, overhead * _DEARER_STEPS**attempt, rng, self.recipe.rounds
-        )
+            return planner.plan(self._lengths, self._samples, rng)
+        limit = min(planner.limit, self.recipe.quick_limit or planner.limit)
+        smaller = replace(planner, limit=limit)
+        plan = smaller.plan(self._lengths, self._samples, rng)
+        dearer = overhead * _DEARER_STEPS**attempt
+        quick = speed.quickened(plan, self._lengths, smaller, dearer, rng, self.recipe.rounds)
         # Nearly one batch a sample can't be shared out evenly, where full batches can.
-        return quick if len(quick) <= len(self._samples) - self._world_size else plan
+        if len(quick) <= len(self._samples) - self._world_size:
+            return quick
+        return plan if limit == planner.limit else planner.plan(self._lengths, self._samples, rng)

@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 # Starting a step's operators takes as long as computing this many bytes of activations.
 _DISPATCH_BYTES = 4 * MIB
 _UPDATE_SHARE = 1 / 16  # likewise for the optimiser, as a share of the weights and its state
+# Beyond this, a step's largest tensors pass the 32 MiB above which glibc maps each one afresh.
+_LARGEST_STEP_BYTES = 128 * MIB
+_OVERHEADS_A_STEP = 10  # but a large model's step is never cut so far that its fixed part rules
 ROUNDS = 30  # more cost each epoch about as much planning as they save
 _SAMPLES_SORTED = 2_000_000  # over all rounds; a large data set has little padding to begin with
 _FEWEST_ROUNDS = 10  # that are worth starting
@@ -34,6 +37,11 @@ _LEAST_GAIN = 0.001  # with none, all epochs would settle on the same batches
 def step_overhead(memory: MemoryModel) -> float:
     """The fixed part of a step's time on the CPU, in bytes of activations."""
     return _DISPATCH_BYTES + _UPDATE_SHARE * memory.once[0]
+
+
+def quick_limit(memory: MemoryModel) -> float:
+    """The peak above which a larger batch is no faster on the CPU."""
+    return memory.once[0] + max(_LARGEST_STEP_BYTES, _OVERHEADS_A_STEP * step_overhead(memory))
 
 
 def step_times(plan: Plan, lengths: Array, memory: MemoryModel, overhead: float) -> Array:
