@@ -21,7 +21,8 @@ from torch_oom_batching.training import build, start, train_step
 
 def contest(settings: Settings) -> None:
     device = start(settings)
-    entered = fields(settings, device, (OURS, FILLED) if device.type == "cpu" else (OURS,))
+    own = (OURS, FILLED) if settings.also_filled and device.type == "cpu" else (OURS,)
+    entered = fields(settings, device, own)
     keep_freed_memory()
     for field in entered:
         with trial.phase("racing"), trial.phase("train"):
