@@ -63,7 +63,7 @@ def test_peaks_and_what_cannot_be_measured(tmp_path):
     assert "| not measured: --pythons has no torch" in (tmp_path / "calibration.md").read_text()
     if reason := results["peaks"].get("not_measured"):
         pytest.skip(f"the peaks are not tested: {reason}")
-    assert results["peaks"]["met"], results["peaks"]
+    assert results["peaks"]["met"], json.dumps(results["peaks"])
     assert "pss" in {row["meter"] for row in results["peaks"]["rows"]}
 
 

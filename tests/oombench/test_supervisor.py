@@ -12,8 +12,11 @@ from harness import left_behind, wait_until
 from oombench.formats.timeline import Sample, from_csv
 from oombench.machine import cgroup
 from oombench.machine.cgroup import Cgroup
+from oombench.machine.proc import read_process
 from oombench.running.folder import owner_of
 from oombench.supervisor import Job
+from oombench.supervisor.memory_files import InFiles
+from oombench.supervisor.meters import PssMeter
 from oombench.supervisor.timeline import MAX_ROWS, Timeline
 from oomkit.sizes import MIB
 
@@ -170,3 +173,18 @@ def test_cgroup_v2_files_are_read_as_the_kernel_documents_them(tmp_path):
         (tmp_path / name).write_text(text)
     group = Cgroup(tmp_path, 2)
     assert (group.usage(), group.oom_kills(), group.limit()) == ((120, 20, 60, None), 1, None)
+
+
+def test_a_fork_that_the_listing_missed_takes_no_memory_along():
+    script = """
+import os, sys
+shared = b"x" * (100 << 20)
+children = [os.fork() or (sys.stdin.read(), os._exit(0)) for _ in range(2)]
+print(children[0], flush=True)
+sys.stdin.read()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as job:
+        listed = [read_process(pid) for pid in (job.pid, int(job.stdout.readline()))]
+        held = PssMeter(None).read(listed, InFiles(0, 0), 0).held_bytes
+    assert 100 * MIB <= held < 120 * MIB

@@ -120,7 +120,9 @@ class PssMeter:
             twice_anon, twice_shared = self._double_count.get(process.pid, unknown)
             anon += max(0, process.anon_bytes - twice_anon)
             shared += max(0, process.shared_bytes - twice_shared)
-        return anon + files.with_mapped(shared)
+        # A fork between the listing and the PSS reading takes a share that nobody counts.
+        largest = max((process.anon_bytes for process in processes), default=0)
+        return max(anon, largest) + files.with_mapped(shared)
 
     def _refresh(self, processes: list[Process]) -> None:
         started = time.thread_time()
