@@ -18,7 +18,8 @@ from oomkit import devices, trial
 from tf_distill_sweep.point import arrays, distiller, grid
 
 STREAMS = {"stdout": 1, "stderr": 2}
-WARMED_UP = b"-- all is traced --"
+FURTHER_STEPS = 8  # by which two fits differ, to tell a step's lines from those of its fit
+MARK = b"-- a fit begins --"
 
 
 def placement(settings: trial.Settings) -> None:
@@ -26,10 +27,13 @@ def placement(settings: trial.Settings) -> None:
     device = devices.configure("tensorflow", config)
     data = arrays(settings)
 
-    def fit_s(logged: bool) -> float:
+    def fit_s(logged: bool, steps: int | None = None) -> float:
+        _flush()
+        for descriptor in STREAMS.values():
+            os.write(descriptor, MARK + b"\n")
         tf.debugging.set_log_device_placement(logged)
         started = time.perf_counter()
-        student.fit(*data.train, batch_size=settings.batch_size, verbose=0)
+        student.fit(*data.train, batch_size=settings.batch_size, steps_per_epoch=steps, verbose=0)
         device.synchronize()
         return time.perf_counter() - started
 
@@ -40,21 +44,22 @@ def placement(settings: trial.Settings) -> None:
         student = distiller(settings, data, **grid(settings)[0])
         for logged in (True, False, True):  # The first logs where each node of the graph goes.
             fit_s(logged)
-        _flush()
-        for descriptor in STREAMS.values():
-            os.write(descriptor, WARMED_UP + b"\n")
         for round_number in range(settings.rounds):
             order = (True, False) if round_number % 2 else (False, True)
             seconds = {logged: fit_s(logged) for logged in order}
             slowdowns.append(seconds[True] / seconds[False])
             trial.row("rounds", slowdown=slowdowns[-1])
             trial.step()
+        for steps in (1, 1, 1 + FURTHER_STEPS):  # The first may trace again.
+            fit_s(True, steps)
 
     outputs = {name: (settings.scratch / name).read_bytes() for name in STREAMS}
     trial.metric(**{f"{name}_lines": _placements(output) for name, output in outputs.items()})
+    fits = [output.split(MARK) for output in outputs.values()]
+    short, long = (sum(_placements(stream[place]) for stream in fits) for place in (-2, -1))
+    trial.metric(lines_a_fit=short, lines_a_step=(long - short) / FURTHER_STEPS)
     if slowdowns:
-        later = sum(_placements(output.partition(WARMED_UP)[2]) for output in outputs.values())
-        trial.metric(slowdown=geometric_mean(slowdowns), lines_a_fit=later / settings.rounds)
+        trial.metric(slowdown=geometric_mean(slowdowns))
 
 
 def _placements(output: bytes) -> int:
