@@ -14,11 +14,11 @@ from oombench.environments import locks
 BENCHMARKS = catalog.discover()
 HARNESS = ROOT / "common/oombench/src/oombench"
 CLAIMS = {
-    "tf-distill-sweep": 12,
-    "torch-oom-batching": 10,
-    "paddle-reader": 9,
+    "tf-distill-sweep": 17,
+    "torch-oom-batching": 11,
+    "paddle-reader": 10,
     "gpu-config": 14,
-    "input-pipeline": 6,
+    "input-pipeline": 7,
     "torch-memory": 16,
 }
 

@@ -62,6 +62,7 @@ def made_up_verdicts(folder, **changes):
         "visible-by-api": ("tf222", one_card),
         "visible-by-variable": ("tf222", one_card),
         "relative-ordinal": ("torch", ordinal),
+        "last-setting": ("torch", {"gpus_after_data_module": 0, "gpus_after_trainer": 1}),
         "reader": ("torch-tf", taken),
         "reader-cpu-scope": ("torch-tf", untouched),
         "reader-gpus-hidden": ("torch-tf", untouched),
@@ -94,6 +95,7 @@ def made_up_verdicts(folder, **changes):
         ),
         ({"visible_by_api": {"cards_touched": 2}}, {"visible-restricts": "fails"}),
         ({"relative_ordinal": {"ordinal_error": ""}}, {"ordinal-is-relative": "fails"}),
+        ({"last_setting": {"gpus_after_trainer": 0}}, {"last-setting-wins": "fails"}),
         ({"reader_cpu_scope": {"cards_touched": 2}}, {"cpu-scope-suffices": "fails"}),
         (
             {"reader": {"cards_touched": 0}},
@@ -102,7 +104,7 @@ def made_up_verdicts(folder, **changes):
     ],
 )
 def test_each_gpu_rule_can_hold_and_fail(tmp_path, changes, expected):
-    assert len(GPU_ONLY) == 7
+    assert len(GPU_ONLY) == 8
     verdicts = made_up_verdicts(tmp_path / "run", **changes)
     assert verdicts == dict.fromkeys(GPU_ONLY, "holds") | expected
 
