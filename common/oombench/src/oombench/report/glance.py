@@ -1,6 +1,6 @@
 """The report's first screen: each fault beside its cure, and the findings that matter most."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from oombench.analysis import measures, units
@@ -98,15 +98,18 @@ def _picture(judged: JudgedStudy, environment: str, device: str) -> Iterator[tup
 
 
 def _headlines(sections: Sequence[JudgedStudy]) -> list[Tested]:
-    """The decided claims that their benchmarks mark; where none is marked, the first of each."""
-    decided = {key: rows for key, rows in tested_claims(sections).items() if verdicts_of(rows)}
-    marked = [
-        rows
-        for (_, name), rows in decided.items()
-        if rows[0][0].study.definition.claims[name].headline
-    ]
-    firsts = {benchmark: rows for (benchmark, _), rows in reversed(decided.items())}
-    return marked or list(reversed(firsts.values()))
+    """Of each benchmark's decided claims, those that it marks, or else the first."""
+    decided: dict[str, list[Tested]] = defaultdict(list)
+    for (benchmark, _), rows in tested_claims(sections).items():
+        if verdicts_of(rows):
+            decided[benchmark].append(rows)
+    chosen = [list(filter(_is_marked, claims)) or claims[:1] for claims in decided.values()]
+    return [rows for claims in chosen for rows in claims]
+
+
+def _is_marked(rows: Tested) -> bool:
+    judged, row = rows[0]
+    return judged.study.definition.claims[row.id].headline
 
 
 def _finding(rows: Tested) -> Finding:
