@@ -55,8 +55,8 @@ def _report(size: str, points: list[dict[str, Any]], curves: Any, tested: Any) -
         gains = tested[seed] - tested[seed, TWIN]
         for point, gain in zip(points, gains):
             trial.row("gains", size=size, seed=seed, **point, gain_share=gain)
-            if point == FIXED_POINT:
-                trial.row(f"{size}_fixed", seed=seed, gain_share=gain)
+        if FIXED_POINT in points:  # once for a seed, even where the grid repeats
+            trial.row(f"{size}_fixed", seed=seed, gain_share=gains[points.index(FIXED_POINT)])
         trial.row(
             size,
             seed=seed,
