@@ -91,6 +91,24 @@ def test_the_first_screen_has_the_marked_claims_and_only_faults_that_failed(run,
         assert "Use a process." in first and "grows until OOM" not in first
 
 
+def test_a_cross_below_the_limit_is_explained(tmp_path):
+    refused = FailureRecord("host_oom", step=5, time_s=4.0, proof="allocator")
+    records = [record("loop", "oom", failure=refused), record("gc")]
+    write_report([store(tmp_path / "run", records, DEFINITION)], tmp_path)
+    assert all("OOM at step 5, when the allocator refused" in p.text for p in pages(tmp_path))
+
+
+def test_the_picker_hides_the_panels_of_other_frameworks(tmp_path):
+    text = DEFINITION.replace("Framework 1", "TensorFlow 2").replace("Framework 2", "PyTorch 2")
+    write_report([store(tmp_path / "run", standard(), text + EVERY_CHART)], tmp_path)
+    about = {
+        image["alt"].rpartition(", ")[2]: image.get("data-about")
+        for tag, image in pages(tmp_path)[0].tags
+        if tag == "img" and image["alt"].startswith("Memory over the sweep")
+    }
+    assert about == {"TensorFlow 2": "TensorFlow", "PyTorch 2": "PyTorch"}
+
+
 def test_every_link_has_its_target_and_nothing_needs_a_network(out):
     html, md = pages(out)
     for page in (html, md):

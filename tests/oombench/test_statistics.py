@@ -64,7 +64,7 @@ def test_noise_seldom_makes_a_myth_of_a_real_gain():
 def test_the_repeats_that_are_said_to_decide_do_so():
     values = [9.0, 10.0, 11.0, 12.0, 13.0]
     said = statistics.mean(values).what_decides(10)
-    assert said == "about 13 repeats would decide it"
+    assert said == "if the value stays, about 13 repeats would decide it"
     assert statistics.mean(values * 3).is_above(10)
 
 

@@ -55,8 +55,8 @@ class Estimate:
         spread = reach * math.sqrt(repeats) / _t_quantile(repeats - 1)
         for more in range(repeats + 1, _MOST_REPEATS_ADVISED + 1):
             if _t_quantile(more - 1) * spread / math.sqrt(more) < abs(threshold - self.value):
-                return f"about {more} repeats would decide it"
-        return f"it is so near that over {_MOST_REPEATS_ADVISED} repeats would be needed"
+                return f"if the value stays, about {more} repeats would decide it"
+        return f"if the value stays, over {_MOST_REPEATS_ADVISED} repeats would be needed"
 
     def in_unit(self, unit: str) -> "Estimate":
         return replace(self, unit=unit)

@@ -15,6 +15,7 @@ from oombench.report.blocks import (
     Block,
     Code,
     Fold,
+    Frameworks,
     Gallery,
     Heading,
     Image,
@@ -101,15 +102,20 @@ def _keys(study: Study, chart: Chart) -> list[Key]:
 
 
 def _chart(judged: JudgedStudy, chart: Chart, keys: list[Key], stem: str) -> Iterator[Block]:
-    if blocks := list(_drawn(judged.study, chart, keys, stem)):
+    if blocks := list(_drawn(judged, chart, keys, stem)):
         yield About(judged.frameworks(environment for environment, _, _ in keys), blocks)
 
 
-def _drawn(study: Study, chart: Chart, keys: list[Key], stem: str) -> Iterator[Block]:
-    title, caption = prose(chart.title), prose(chart.caption)
+def _drawn(judged: JudgedStudy, chart: Chart, keys: list[Key], stem: str) -> Iterator[Block]:
+    study, title, caption = judged.study, prose(chart.title), prose(chart.caption)
     if chart.kind != "table" and (panels := charts.draw(study, chart, keys)):
         images = [
-            Image(f"{stem}-{chart.kind}-{n}.svg", f"{chart.title}: {what}".replace("`", ""), svg)
+            Image(
+                f"{stem}-{chart.kind}-{n}.svg",
+                f"{chart.title}: {what}".replace("`", ""),
+                svg,
+                _frameworks_of_panel(judged, keys, what),
+            )
             for n, (what, svg) in enumerate(panels, start=1)
         ]
         crowded = not chart.table and len({case for _, case, _ in keys}) > charts.MOST_SERIES
@@ -127,6 +133,12 @@ def _drawn(study: Study, chart: Chart, keys: list[Key], stem: str) -> Iterator[B
         source = f" in the table `{chart.table}`" if chart.table else ""
         reason = prose(f"is not drawn: its trials reported no {wanted}{source}.")
         yield Paragraph(["“", title, "” ", reason], aside=True)
+
+
+def _frameworks_of_panel(judged: JudgedStudy, keys: list[Key], what: str) -> Frameworks:
+    """The words for a panel of one place end with that place. Any other shows all of `keys`."""
+    named = [place for place, _, device in keys if what.endswith(judged.where(place, device))]
+    return judged.frameworks(named or [place for place, _, _ in keys])
 
 
 def _verdicts(judged: JudgedStudy) -> Iterator[Block]:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from oombench.analysis import measures, units
+from oombench.formats.record import Record
 from oombench.report import charts
 from oombench.report.answer import Tested, frameworks_of, tested_claims, verdicts_of
 from oombench.report.blocks import (
@@ -28,7 +29,8 @@ _MOST_PICTURES, _MOST_FINDINGS = 4, 9
 
 
 def first_screen(sections: Sequence[JudgedStudy]) -> Iterator[Block]:
-    yield Paragraph(_overview(sections), aside=True)
+    tested = tested_claims(sections)
+    yield Paragraph(_overview(sections, len(tested)), aside=True)
     about = {
         name: [Link(j.study.name, j.anchor) for j in sections if name in j.frameworks()]
         for name in FRAMEWORKS
@@ -40,12 +42,12 @@ def first_screen(sections: Sequence[JudgedStudy]) -> Iterator[Block]:
         yield Heading(2, "Each fault beside its cure", "faults")
         yield Paragraph("The cross is the OOM, and a dashed line the trial's limit.", aside=True)
         yield Pictures(pictures)
-    if findings := [_finding(rows) for rows in _headlines(sections)[:_MOST_FINDINGS]]:
+    if findings := [_finding(rows) for rows in _headlines(tested)[:_MOST_FINDINGS]]:
         yield Heading(2, "What matters most", "findings")
         yield Findings(findings, "none", compact=True)
 
 
-def _overview(sections: Sequence[JudgedStudy]) -> str:
+def _overview(sections: Sequence[JudgedStudy], tested: int) -> str:
     studies = [judged.study for judged in sections]
     trials = Counter(
         record.outcome for study in studies for key in study.trials() for record in study.ran(*key)
@@ -60,7 +62,7 @@ def _overview(sections: Sequence[JudgedStudy]) -> str:
     if broken := trials["error"] + trials["timeout"]:
         words += f"{broken:,} ended in an error or timed out. "
     if claims:
-        words += f"Claims tested: {len(tested_claims(sections))} of {len(claims)}. "
+        words += f"Claims tested: {tested} of {len(claims)}. "
     return words.strip()
 
 
@@ -85,22 +87,29 @@ def _picture(judged: JudgedStudy, environment: str, device: str) -> Iterator[tup
         definition.faulty or "": Badge("fault", "bad"),
         definition.cured or "": Badge("cure", "good"),
     }
+    svg = charts.fault_and_cure(study, [(environment, case, device) for case in sides])
+    if not svg:
+        return
     lines: list[Inline] = [Link(judged.title.replace("`", ""), judged.anchor)]
     for case, mark in sides.items():
-        ending = measures.ending(study.ran(environment, case, device))
+        ending = _ending(study.ran(environment, case, device))
         lines.append([mark, " ", sentence(definition.cases[case].summary), " ", sentence(ending)])
-    if svg := charts.fault_and_cure(study, [(environment, case, device) for case in sides]):
-        what = (
-            f"Memory over time, of the fault and its cure, on {judged.where(environment, device)}"
-        )
-        about = judged.frameworks([environment])
-        yield Image(f"{judged.anchor}-glance.svg", what, svg, about), Lines(lines)
+    what = f"Memory over time, of the fault and its cure, on {judged.where(environment, device)}"
+    about = judged.frameworks([environment])
+    yield Image(f"{judged.anchor}-glance.svg", what, svg, about), Lines(lines)
 
 
-def _headlines(sections: Sequence[JudgedStudy]) -> list[Tested]:
+def _ending(records: Sequence[Record]) -> str:
+    failure = records[0].failure
+    is_refused = records[0].outcome == "oom" and failure and failure.proof == "allocator"
+    # Or a cross with no limit above it would puzzle.
+    return measures.ending(records) + (", when the allocator refused" if is_refused else "")
+
+
+def _headlines(tested: dict[tuple[str, str], Tested]) -> list[Tested]:
     """Of each benchmark's decided claims, those that it marks, or else the first."""
     decided: dict[str, list[Tested]] = defaultdict(list)
-    for (benchmark, _), rows in tested_claims(sections).items():
+    for (benchmark, _), rows in tested.items():
         if verdicts_of(rows):
             decided[benchmark].append(rows)
     chosen = [list(filter(_is_marked, claims)) or claims[:1] for claims in decided.values()]
