@@ -19,7 +19,7 @@ CLAIMS = {
     "paddle-reader": 10,
     "gpu-config": 14,
     "input-pipeline": 7,
-    "torch-memory": 16,
+    "torch-memory": 18,
 }
 
 
