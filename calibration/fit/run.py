@@ -109,6 +109,8 @@ def main() -> None:
     parser.add_argument("--only", choices=CHECKS, action="append", help="--out keeps the rest")
     parser.add_argument("--match", default="", help="a pattern in a workload or a script's name")
     arguments = parser.parse_args()
+    if arguments.match and arguments.out.exists():
+        parser.error("--match would drop the other rows of --out. Give a new file.")
     chosen = [name for name in CHECKS if name in (arguments.only or CHECKS)]
     if {"peaks", "replays"} & set(chosen) and not Path(arguments.data or "", "peaks.csv").is_file():
         parser.error("--data must be a folder with peaks.csv and traces/")

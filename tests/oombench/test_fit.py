@@ -119,11 +119,32 @@ def test_no_figure_without_grounds(fit, source, status, reason):
     assert reason in printed
 
 
-def test_a_branch_on_an_unknown_value_has_no_verdict(fit):
+def test_an_error_that_is_caught_only_to_be_reported_is_no_fit(fit):
     source = """\
 import torch
+try:
+    torch.empty(2**31, device="cuda")
+except torch.OutOfMemoryError:
+    print("Lower the batch.")
+"""
+    found, _ = fit(source, "--gpu=4GiB")
+    assert found["fits"] is False and found["failure"]["request"]["line"] == 3
+
+
+def test_spawned_processes_that_did_not_run_are_a_guess(fit):
+    source = "import torch; torch.multiprocessing.spawn(lambda _: torch.ones(9).cuda(), nprocs=4)"
+    assert "Only the first of 4 processes" in fit(source, "--gpu=T4")[1]
+
+
+@pytest.mark.parametrize(
+    "work",
+    ['torch.ones(2**40, device="cuda")', "torch.nn.functional.interpolate(x, scale_factor=64)"],
+)
+def test_a_branch_on_an_unknown_value_has_no_verdict(fit, work):
+    source = f"""\
+import torch
 if torch.randn(2**20, device="cuda").sum().item() > 3:
-    torch.ones(2**40, device="cuda")
+    {work}
 """
     found, _ = fit(source, "--gpu=T4")
     assert found["fits"] is None and [guess["line"] for guess in found["guesses"]] == [2]
@@ -218,6 +239,19 @@ def test_the_search_ends_on_the_largest_value(limit, power):
 
     found = search(["x", "--b", "64"], "--b", predict)
     assert found.value == (limit or None) and len(found.tried) <= 14
+
+
+@pytest.mark.parametrize(("each", "largest"), [(10 * MIB, 1024), (0, None)])
+def test_the_search_looks_past_a_peak_that_lies_elsewhere(each, largest):
+    def predict(command, value):
+        size = max(2 * GIB, value * each)
+        peaks = {"peak_allocated_bytes": size, "peak_reserved_bytes": size}
+        findings = Findings(PREDICTED, fits=size <= 10 * GIB, **peaks)
+        return Prediction(command, cards.find("11GiB"), findings, "")
+
+    found = search(["x"], "--b", predict)
+    assert (found.value if found.is_bounded else None) == largest
+    assert found.is_bounded or len(found.tried) <= 5
 
 
 def test_largest(fit):

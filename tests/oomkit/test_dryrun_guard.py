@@ -6,6 +6,8 @@ import threading
 
 import pytest
 
+from oombench.environments.interpreters import find_python
+from oombench.errors import Unavailable
 from oombench.fit import cards
 from oomkit.dryrun.guard import landlock
 from oomkit.dryrun.launch import dry_run
@@ -23,6 +25,8 @@ CHANGES = {
     "truncate": "os.truncate('run/last.pt', 0)",
     "enter": "os.mkdir('out'); os.chdir('out'); assert open('../run/last.pt').read() == 'real'",
     "database": "sqlite3.connect('study.db').execute('create table t (a)')",
+    "as SQLAlchemy": "sqlite3.dbapi2.connect('study.db').execute('create table t (a)')",
+    "pathlib": "Path('run/last.pt').unlink(); Path('a').mkdir(); assert ls('run') == []",
     "shell": "os.system('rm -r run'); subprocess.run(['rm', '-r', 'run'], check=True)",
     "child": "subprocess.run([sys.executable, '-c', 'open(\"run/last.pt\", \"w\")'], check=True)",
 }
@@ -41,8 +45,8 @@ def run_dry(tmp_path, monkeypatch):
     (tmp_path / "latest").symlink_to("run/last.pt")
     monkeypatch.chdir(tmp_path)
 
-    def run(line):
-        done = dry_run([sys.executable, "-c", f"{PRELUDE}{line}\nprint('done')"], cards.UNNAMED)
+    def run(line, python=sys.executable):
+        done = dry_run([python, "-c", f"{PRELUDE}{line}\nprint('done')"], cards.UNNAMED)
         assert sorted(path.name for path in tmp_path.rglob("*")) == ["last.pt", "latest", "run"]
         assert (tmp_path / "run/last.pt").read_text() == "real"
         return done
@@ -53,6 +57,15 @@ def run_dry(tmp_path, monkeypatch):
 @pytest.mark.parametrize("change", CHANGES)
 def test_the_script_sees_its_changes_and_nobody_else_does(run_dry, change):
     assert run_dry(CHANGES[change]).output == "done\n"
+
+
+@pytest.mark.parametrize("change", ["write", "pathlib"])
+def test_the_pathlib_of_an_old_python_is_held_back_too(run_dry, change):
+    try:
+        python = find_python("3.8")
+    except Unavailable as reason:
+        pytest.skip(str(reason))
+    assert run_dry(CHANGES[change], str(python)).output == "done\n"
 
 
 @pytest.mark.skipif(not landlock.version(), reason="this kernel has no Landlock")

@@ -9,6 +9,7 @@ from oombench.fit.prediction import Prediction
 from oomkit.dryrun.protocol import KNOWN_ERROR, PREDICTED
 
 _FIRST_VALUE, _MOST_GROWTH = 8, 16
+_FLAT_FROM = 2**14  # Below it, a flat peak may be that of the optimiser or of an evaluation.
 
 
 @dataclass(frozen=True)
@@ -60,9 +61,10 @@ def search(
         found = tried[value] = predict(with_value(command, option, value)[0], value)
         if found.findings.status != PREDICTED and not fitting:
             return Search(option, tried, None, True)
+        is_far = not too_large and fitting and value >= max(2 * fitting, _FLAT_FROM)
         if not found.findings.fits:
             too_large = value
-        elif fitting and not too_large and value >= 2 * fitting and _is_flat(found, tried[fitting]):
+        elif is_far and _is_flat(found, tried[fitting]):
             return Search(option, tried, value, False)
         else:
             fitting = value
@@ -79,7 +81,8 @@ def _next_value(tried: dict[int, Prediction], fitting: int, too_large: int | Non
     """Where a line through two peaks meets the card's room; every third time, the middle."""
     peaks = {value: found.findings.peak_reserved_bytes or 0 for value, found in tried.items()}
     ends = (fitting, too_large) if too_large else sorted(peaks)[-2:]
-    aim = (fitting + too_large) // 2 if too_large else 2 * fitting
+    growth = _MOST_GROWTH if len(tried) > 1 else 2
+    aim = (fitting + too_large) // 2 if too_large else growth * fitting
     low, high = ends[0], ends[-1]
     if 0 < peaks.get(low, 0) < peaks[high] and (not too_large or len(tried) % 3):
         found = tried[low]

@@ -89,7 +89,12 @@ def _report_the_end(run: Run) -> None:
         error = getattr(sys, "last_value", None)
         if run.is_fork:
             return
-        findings = _after_error(run, error) if error else run.conclude(ran_to_end=True)
+        if error:
+            findings = _after_error(run, error)
+        elif run.was_refused:  # It caught the error, and never went on.
+            findings = _refused(run)
+        else:
+            findings = run.conclude(ran_to_end=True)
         if run.ledger or findings.status == CANT_TELL:
             run.save(findings)
         elif run.torch_version or findings.status != NO_CARD_USE:
@@ -102,9 +107,7 @@ def _after_error(run: Run, error: BaseException) -> Findings:
     summary = f"{type(error).__name__}: {error}".strip().splitlines()[0][:300]
     summary += _where(error.__traceback__)
     if run.caught and type(error).__name__ == "OutOfMemoryError":
-        findings = run.conclude(ran_to_end=True)
-        findings.fits, findings.reason, findings.failure = False, None, run.caught[-1]
-        return findings
+        return _refused(run)
     if run.failure:
         return run.conclude(ran_to_end=False)  # a real run would not have come this far
     if _NEEDS_A_REAL_CARD.search(str(error)):
@@ -121,6 +124,12 @@ def _after_error(run: Run, error: BaseException) -> Findings:
         reason = f"The script failed, perhaps because of a guess. {summary}"
         return Findings(CANT_TELL, reason, guesses=list(run.guesses.values()))
     return Findings(FAILED, summary, steps=run.steps, guesses=list(run.guesses.values()))
+
+
+def _refused(run: Run) -> Findings:
+    findings = run.conclude(ran_to_end=True)
+    findings.fits, findings.reason, findings.failure = False, None, run.caught[-1]
+    return findings
 
 
 def _is_ours(error: BaseException) -> bool:

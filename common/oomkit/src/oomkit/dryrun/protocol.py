@@ -22,7 +22,7 @@ ACTIVATIONS, TEMPORARIES = "activations", "backward and optimiser temporaries"
 INPUTS, WORKSPACE = "inputs and other tensors", "kernel workspace"
 KINDS = (PARAMETERS, OPTIMISER, GRADIENTS, INPUTS, ACTIVATIONS, TEMPORARIES, WORKSPACE)
 
-# Of the reserved peak. results/fit.md shows how many measurements fall inside it.
+# Of the card's room. results/fit.md shows how many measurements fall inside it.
 KNOWN_ERROR = 0.05
 
 

@@ -41,6 +41,7 @@ class Run:
         self.host_calls = 0  # of operators
         self.failure: Shortage | None = None
         self.caught: list[Shortage] = []
+        self.was_refused = False  # in its latest allocation
         self.guesses: dict[object, Guess] = {}
         self.held_back: dict[str, None] = {}
         self.ledger: Ledger | None = None
@@ -81,6 +82,7 @@ class Run:
         ledger = self.ledger or self.open_ledger()
         allocation = Allocation(size, kind, users_place(), self.steps + 1, self.phase)
         allocation.stream, allocation.optional = stream, optional
+        self.was_refused = False
         try:
             ledger.allocate(allocation)
         except CardFull:
@@ -92,6 +94,7 @@ class Run:
             )
             if len(self.caught) < _MOST_CAUGHT and catches_oom():
                 self.caught.append(shortage)
+                self.was_refused = True
                 raise
             self.failure, allocator.capacity = shortage, UNLIMITED
             ledger.allocate(allocation)

@@ -14,7 +14,8 @@ from oomkit.dryrun.places import frames
 _ABOUT_OOM = re.compile(r"out of memory|OutOfMemory|is_oom|should_reduce_batch_size", re.I)
 _ONLY_REPORTS = re.compile(
     r"print|log|warn|info|debug|error|exception|save|dump|state_dict|write|format|append|join|exit"
-    r"|mkdir|makedirs|item|float|int|str|round|len|min|max|zero_grad|cpu|time|set_|add_scalar",
+    r"|mkdir|makedirs|zero_grad|cpu|time|set_|add_scalar"
+    r"|^(?:items?|float|int|str|strip|round|len|min|max)$",
     re.I,
 )
 _MAKES_A_SHAPE = re.compile(

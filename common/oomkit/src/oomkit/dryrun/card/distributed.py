@@ -51,8 +51,8 @@ def install(run: Run) -> None:
     DistributedDataParallel.forward = lambda self, *a, **k: self.module(*_moved(a), **_moved(k))
     torch.nn.SyncBatchNorm.forward = torch.nn.BatchNorm2d.forward  # which keeps the same
     DistributedDataParallel.register_comm_hook = lambda *_, **__: None
-    wrap_later("torch.multiprocessing.spawn:start_processes", _spawn)
-    wrap_later("torch.multiprocessing:start_processes", _spawn)
+    wrap_later("torch.multiprocessing.spawn:start_processes", partial(_spawn, run))
+    wrap_later("torch.multiprocessing:start_processes", partial(_spawn, run))
     wrap_later("torch.distributed.launcher.api:launch_agent", _launch)
 
 
@@ -110,7 +110,11 @@ def _move_into(bucket: Any, parameter: Any) -> None:
     parameter.grad = bucket[: size_of(parameter)].view(parameter.dtype).view(parameter.shape)
 
 
-def _spawn(_: Function, fn: Function, args: Any = (), nprocs: int = 1, *a: Any, **k: Any) -> Any:
+def _spawn(
+    run: Run, _: Function, fn: Function, args: Any = (), nprocs: int = 1, *a: Any, **k: Any
+) -> Any:
+    if nprocs > 1:
+        run.guess(f"Only the first of {nprocs} processes ran, with a card to itself", topic="spawn")
     os.environ["LOCAL_WORLD_SIZE"] = str(nprocs)
     fn(0, *args)
     return SimpleNamespace(join=lambda *_, **__: True, pids=list, processes=[])

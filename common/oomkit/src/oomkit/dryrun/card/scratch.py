@@ -78,7 +78,7 @@ class Scratch(NamedTuple):
 def scratch(operator: Operator, given: Arguments, made: list[Output], card: Card) -> Scratch:
     name = operator.name if operator.name in LEAN else operator.name.rstrip("_")
     if name in ("convolution", "convolution_backward"):
-        return _convolution(given, made, card)
+        return _convolution(given, made)
     copied = [given[key] for key in MATRIX_PRODUCTS.get(name, ()) if not _suits_cublas(given[key])]
     copied += [given[key] for key in CONTIGUOUS.get(name, ()) if not given[key].is_contiguous()]
     copied += [given[key] for key in DENSE.get(name, ()) if not _is_dense(given[key])]
@@ -103,7 +103,7 @@ def _suits_cublas(matrix: Any) -> bool:
     return bool(by_rows or (down == 1 and (across >= rows or columns == 1)))
 
 
-def _convolution(given: Arguments, made: list[Output], card: Card) -> Scratch:
+def _convolution(given: Arguments, made: list[Output]) -> Scratch:
     """cuDNN is closed. Its tensor-core kernels want channels last, and convert in the workspace."""
     data, weight, gradient = given["input"], given["weight"], given.get("grad_output")
     layout = convolution_format(data, weight)

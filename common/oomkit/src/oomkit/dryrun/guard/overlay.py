@@ -6,6 +6,7 @@ import builtins
 import errno
 import io
 import os
+import sys
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,8 @@ _NATIVE_READERS = {
     "pyarrow:memory_map": 0,
     "pyarrow:input_stream": 0,
 }
+# These hold the real file functions for pathlib: up to Python 3.10, and for globbing in 3.13.
+_BOUND_ON_IMPORT = (("pathlib", "_NormalAccessor"), ("glob", "_StringGlobber"))
 _layers: Layers | None = None
 
 
@@ -85,7 +88,7 @@ def install(scratch: str) -> None:
     for table, find in ((_NATIVE_WRITERS, for_writing), (_NATIVE_READERS, for_reading)):
         for target, position in table.items():
             wrap_later(target, partial(redirected, find, position))
-    wrap_later("sqlite3:connect", _connect)
+    wrap_later("sqlite3.dbapi2:connect", _connect)
 
 
 def redirected(find: Function, position: int, original: Function, *args: Any, **kwargs: Any) -> Any:
@@ -104,6 +107,11 @@ def _replace(module: Any, name: str, wrapper: Function) -> None:
         if original in supported:
             supported.add(replacement)
     setattr(module, name, replacement)
+    for holder, kind in _BOUND_ON_IMPORT:
+        owner = getattr(sys.modules.get(holder), kind, object)
+        for key, value in list(vars(owner).items()):
+            if getattr(value, "__func__", value) is original:
+                setattr(owner, key, staticmethod(replacement))
 
 
 def _known(path: Any, folder: int | None = None) -> str | None:
