@@ -14,6 +14,7 @@ from oomkit.datasets import DataError, json_records, load_pairs
 QUIZ = {"answer": ["Eight pints.", "Two."], "question": ["What is a gallon?", "And a pair?"]}
 QUIZ_TEXTS = list(zip(QUIZ["question"], QUIZ["answer"], strict=True))
 TURNS = [("system", "Be kind."), ("user", "Hi"), ("assistant", "Hello."), ("user", "Ten?")]
+NULL_TEXT = {"type": "image", "text": None}  # Arrow gives every part the same keys.
 CHAT = [{"role": role, "content": text} for role, text in [*TURNS, ("assistant", "Zehn.")]]
 CHAT_TEXTS = [("Be kind.\nHi\nHello.\nTen?", "Zehn.")]
 
@@ -115,6 +116,7 @@ def test_an_empty_side_is_refused_or_skipped_aloud(read, nothing):
             None,
         ),
         ("a.csv", "ID,duration,wav,wrd\nu1,21.5,a.wav,né\nu2,0.5,b.wav,a\n", None),
+        ("a.csv", "num_seconds;said\n21.5;né\n0.5;a\n", "num_seconds,said"),
         ("a.csv", "duration_ms;said\n21500;né\n500;a\n", "duration_ms,said"),
         ("a.csv", "duration,tokens\n21.5,3\n0.5,1\n", None),
         ("a.tsv", "id\tn_frames\ttgt_text\nu1\t2150\tné\nu2\t50\ta\n", None),
@@ -135,7 +137,7 @@ def test_an_empty_side_is_refused_or_skipped_aloud(read, nothing):
             None,
         ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_duration_counts_in_hundredths_of_a_second(read, name, content, columns):
     assert read(name, content, columns) == ([(2150, 3), (50, 1)], None)
@@ -207,8 +209,14 @@ def test_one_length_a_sample(read):
             None,
             "'image_url', which is no text",
         ),
+        (
+            "a.jsonl",
+            lines({"messages": [{"role": "user", "content": [NULL_TEXT]}, CHAT[2]]}),
+            None,
+            "'image', which is no text",
+        ),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_what_is_in_doubt_is_refused(read, name, content, columns, message):
     with pytest.raises(DataError) as raised:

@@ -392,3 +392,11 @@ one, two = (list(prefetch(draw, range(3), workers=n, processes=True, seed=0)) fo
 assert one == two and len(set(one)) == 3
 """
     run_in("torch", script)
+
+
+def test_a_result_that_cannot_be_weighed_is_still_delivered():
+    class Attributes(dict):
+        __getattr__ = dict.__getitem__
+
+    loaded = Reader(range(6), 1, workers=2, collate=lambda batch: Attributes(first=batch[0]))
+    assert [batch.first for batch in loaded] == list(range(6))

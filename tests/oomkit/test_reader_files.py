@@ -132,3 +132,9 @@ def test_the_examples_print_what_their_comments_say(
         exec(example, {})
         said = [line.partition("  # ")[2] for line in example.splitlines() if "print(" in line]
         assert capsys.readouterr().out.splitlines() == said
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_grey_of_16_bits_keeps_its_level(tmp_path, fast):
+    Image.fromarray(np.full((8, 8), 0x4000, np.uint16)).save(tmp_path / "scan.png")
+    assert np.unique(load_image(tmp_path / "scan.png", 4, fast=fast)).tolist() == [64]

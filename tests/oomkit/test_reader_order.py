@@ -55,6 +55,9 @@ def test_the_epoch_reaches_the_sampler_from_either_side():
     assert [*epochs] == [[7]]
     sampler.set_epoch(3)
     assert [*epochs, *epochs] == [[3], [4]]
+    anew = reader(range(99), sampler=sampler)
+    anew.set_epoch(9)
+    assert [*anew] == [[9]]
 
 
 @given(st.integers(0, 40), st.integers(1, 5), st.integers(1, 4), st.booleans())

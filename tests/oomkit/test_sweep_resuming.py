@@ -43,6 +43,8 @@ def test_unlike_functions_have_unlike_fingerprints():
     values = ["small", "large", 1, 1.0, True, [1], (1,), {1}, {"a": 1}, {"a": 2}, int, float]
     values += [np.zeros(9999), np.eye(1, 9999, 5000)[0], np.zeros((2, 3)).T, np.float32(1)]
     values += [
+        np.eye(3)[:, 0],
+        np.eye(3)[:, 1],
         np.array(["a", None]),
         np.array([1], "M8[D]"),
         np.array([2], "M8[D]"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from dataclasses import dataclass
-from typing import Any, Callable, Iterable, Sequence
+from typing import Any, Callable, Iterable, Mapping, Sequence
 
 from oomkit.batching import ranks
 from oomkit.batching.errors import SampleTooLarge, is_oom
@@ -33,7 +33,7 @@ def accumulate(
     With `guard`, a batch that runs out of memory is replaced by its `split` parts.
     Under DistributedDataParallel the mean is over all ranks' tokens.
     """
-    if isinstance(batches, dict) or hasattr(batches, "shape") or hasattr(batches, "_fields"):
+    if isinstance(batches, Mapping) or hasattr(batches, "shape") or hasattr(batches, "_fields"):
         raise TypeError("batches is a single batch. Give a list of batches, such as [batch].")
     pieces = [(batch, _count(tokens, batch)) for batch in batches]
     (total,) = _sum_over_ranks(model, [sum(count for _, count in pieces)])

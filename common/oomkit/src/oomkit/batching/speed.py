@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 # Starting a step's operators takes as long as computing this many bytes of activations.
 _DISPATCH_BYTES = 4 * MIB
 _UPDATE_SHARE = 1 / 16  # likewise for the optimiser, as a share of the weights and its state
-# Beyond this, a step's largest tensors pass the 32 MiB above which glibc maps each one afresh.
+# Larger steps were slower in torch-oom-batching's race on long pairs. The cause was not measured.
 _LARGEST_STEP_BYTES = 128 * MIB
 _OVERHEADS_A_STEP = 10  # but a large model's step is never cut so far that its fixed part rules
 ROUNDS = 30  # more cost each epoch about as much planning as they save
@@ -40,7 +40,7 @@ def step_overhead(memory: MemoryModel) -> float:
 
 
 def quick_limit(memory: MemoryModel) -> float:
-    """The peak above which a larger batch is no faster on the CPU."""
+    """The peak above which a larger batch is taken to be no faster on the CPU."""
     return memory.once[0] + max(_LARGEST_STEP_BYTES, _OVERHEADS_A_STEP * step_overhead(memory))
 
 

@@ -32,10 +32,10 @@ def text_of(value: Any) -> str:
         return "\n".join(filter(None, map(text_of, value)))
     if not isinstance(value, dict):
         return "" if value in (None, "[]") or value != value else tidy(str(value))
-    if _role(value) or "text" in value:
-        return text_of([value.get(key) for key in _SAID])
     if any(medium in str(value.get("type")) for medium in ("image", "audio", "video", "file")):
         raise ValueError(f"it holds a part of type {shown(value['type'])}, which is no text")
+    if _role(value) or "text" in value:
+        return text_of([value.get(key) for key in _SAID])
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -119,7 +119,7 @@ def _measures(
         if found[side] is whole_number and (
             is_time or (side == 0 and is_nameless and beside_text and has_fractions)
         ):
-            found[side] = partial(_frames, 0.001 if re.search("(ms|milli)", key) else 1)
+            found[side] = partial(_frames, 0.001 if re.search("(?<!nu)ms|milli", key) else 1)
         elif beside_text and not _COUNT.search(key):
             found[side] = None  # A number may answer a question.
     return found

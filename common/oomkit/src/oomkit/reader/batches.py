@@ -109,6 +109,7 @@ class Reader:
     def set_epoch(self, epoch: int) -> None:
         check_count("epoch", epoch, 0)
         self.epoch = epoch
+        self._tell_the_sampler()
 
     def __len__(self) -> int:
         count = len(self.dataset if self._source is None else self._source)
@@ -143,13 +144,19 @@ class Reader:
 
     def _agree_on_epoch(self) -> None:
         """Tell the sampler the epoch, unless it was given one itself, as by a loaded state."""
-        told = [layer for layer in order.layers(self._source) if hasattr(layer, "set_epoch")]
+        told = self._with_epochs()
         its_own = getattr(told[0], "epoch", None) if told else None
         if isinstance(its_own, int) and its_own != self._samplers_epoch:
             self.epoch = its_own
-        for layer in told:
+        self._tell_the_sampler()
+
+    def _tell_the_sampler(self) -> None:
+        for layer in self._with_epochs():
             layer.set_epoch(self.epoch)
         self._samplers_epoch = self.epoch
+
+    def _with_epochs(self) -> list[Any]:
+        return [layer for layer in order.layers(self._source) if hasattr(layer, "set_epoch")]
 
     def _own_batches(self, chance: random.Random) -> Iterator[Sequence[int]]:
         indices: Sequence[int] = range(len(self.dataset))

@@ -40,7 +40,11 @@ def load_image(
     try:
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
             image.draft("RGB", (width, height))
-            pixels = image if image.mode == "RGB" else image.convert("RGB")
+            pixels: Image.Image = image
+            if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
+                pixels = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+            if pixels.mode != "RGB":
+                pixels = pixels.convert("RGB")
             if fast:
                 return _resize(np.asarray(pixels), width, height)
             return np.array(pixels.resize((width, height), Image.Resampling.HAMMING))

@@ -27,10 +27,13 @@ class ThreadWorker(Worker):
     def _work(self, task: tuple[Any], waiting: int) -> int:
         try:
             result = self._load(*task)
-            size = bytes_in(result)
         except BaseException as error:
             self._outbox.put((None, for_caller(error)))
             return 0
+        try:
+            size = bytes_in(result)
+        except Exception:  # Its size is unknown, so nothing more is to wait beside it.
+            size = sys.maxsize
         self._outbox.put((result, None))
         return size
 

@@ -69,7 +69,7 @@ class _Walk:
         if type(value) in (set, frozenset):
             return sorted(map(self.checksum, value))
         if hasattr(type(value), "__array_interface__") and not value.dtype.hasobject:
-            return [f"{value.dtype} {value.shape}", value.reshape(-1).view("u1")]
+            return [f"{value.dtype} {value.shape}", value.ravel().view("u1")]
         return map(self.checksum, self._members(value))
 
     def _members(self, value: Any) -> Any:

@@ -72,6 +72,7 @@ class Worker:
         if self._gpu is not None:
             variables["CUDA_VISIBLE_DEVICES"] = self._gpu
         self._ready = False
+        self._has_libraries = bool(self._setup["libraries"])  # which another worker may empty
         self._connection, theirs = Pipe()
         with theirs:
             self._server = subprocess.Popen(
@@ -88,7 +89,7 @@ class Worker:
             failure, unsafe = self._connection.recv()
         except (EOFError, ConnectionError):
             failure, unsafe = f"The fork server ended with status {self._server.wait()}.", None
-            if self._setup["libraries"]:  # One of them may have crashed it.
+            if self._has_libraries:  # One of them may have crashed it.
                 return self._start_with([])
         if failure:
             raise ImportError(f"Can't preload {self._setup['preload']}:\n{failure}")
