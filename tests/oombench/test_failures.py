@@ -223,6 +223,11 @@ def test_kind_and_size(row):
         (BFC.format("GPU_0_bfc") + POOL.format(GIB, GIB // 2), "fragmentation"),
         (BFC.format("GPU_0_bfc") + POOL.format(GIB, GIB - 9), "shortage"),
         (BFC.format("GPU_0_bfc"), None),
+        (
+            f"{BFC.format('GPU_0_bfc')}{POOL.format(4 * GIB, GIB)}\n{TRACEBACK}MemoryError: "
+            "Unable to allocate 1.00 GiB for an array with shape (134217728,) and data type int64",
+            None,
+        ),
         (CAPPED.format("20.00", "4.00"), "process_cap"),
         (CAPPED.format("0.10", "23.00"), "other_process"),
         (

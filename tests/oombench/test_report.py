@@ -1,4 +1,5 @@
 import csv
+import gzip
 import json
 import re
 from dataclasses import replace
@@ -267,3 +268,12 @@ def test_a_folder_that_cannot_be_written_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(UserError, match="--out"):
         write_report([store(tmp_path / "run", [])], tmp_path / "file")
+
+
+def test_a_packed_timeline_that_was_cut_short_is_named(tmp_path):
+    run = store(tmp_path / "run", [record("loop", "oom"), record("gc")], DEFINITION)
+    plain = run.path / run.records[0].folder / "timeline.csv"
+    plain.with_name("timeline.csv.gz").write_bytes(gzip.compress(plain.read_bytes())[:-12])
+    plain.unlink()
+    with pytest.raises(UserError, match=r"timeline\.csv\.gz is damaged"):
+        write_report([run], tmp_path / "out")

@@ -147,3 +147,18 @@ def test_the_forecast_and_the_companions():
     rows = dict(diagnosis.diagnose(record))
     assert rows["Limit"].endswith("limit of 4.00 GiB in another 51.2 min (768 more steps)")
     assert rows["Also grows"] == "threads +2 a step (+0.5 a second)"
+
+
+def test_a_host_leak_with_no_single_owner_is_still_described():
+    record = Record("watch", "job", "own", "process", "cpu", 0, "ok", leak=True)
+    record.growth = Growth("it grew", [], MIB)
+    assert dict(diagnosis.diagnose(record))["Leak"].startswith("yes, +1")
+
+
+@pytest.mark.parametrize(
+    ("error", "is_advised"), [("OSError(24, 'Too many open files')", True), ("KeyError(1)", False)]
+)
+def test_a_failure_that_only_looks_like_an_oom_gets_its_advice(tmp_path, error, is_advised):
+    command = [*WATCH, *python(f"raise {error}")]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert ("Advice:" in done.stdout + done.stderr) == is_advised

@@ -193,6 +193,14 @@ def test_the_size_and_the_chart(why):
     assert "train().history[*]" in (folder / "out/charts/job-1-holders.svg").read_text()
 
 
+def test_findings_outlive_an_edit_of_the_script(why, oombench):
+    record, _, _, folder = why(JOBS["a local list"][2], "--out=out")
+    (folder / "train.py").write_text("mended = True")
+    oombench("report", folder / "out/job-1")
+    kept = json.loads((folder / "out/job-1/record.json").read_text())
+    assert kept["holders"] == record["holders"]
+
+
 def test_a_healthy_job_has_no_holder(why):
     record, said, _, _ = why(HEALTHY)
     assert (record["holders"], "Remedy" in said) == ([], False), said

@@ -54,7 +54,8 @@ def _known(best: Sighting, sightings: list[Sighting], found: Scan) -> Failure:
     proves_oom = any(f.family.proves_oom and f.family.kind == kind for f in sightings)
     traceback, raised = _raised(best, sightings)
     best, requested = _with_size(best, sightings)
-    cause = amounts.cause(best.message, requested, found.pool)
+    is_of_the_pool = kind == "device_oom" or "allocator" in best.message.lower()
+    cause = amounts.cause(best.message, requested, found.pool if is_of_the_pool else None)
     if topic == "device_oom" and not requested and _was_pinning(best, traceback):
         kind, topic = "host_oom", "pinned"  # CUDA's error is the same for both memories
     message = " ".join([*traceback.message()[:1], raised.message]).lower()

@@ -64,9 +64,14 @@ class StoredRun:
             return
         plain = self.path / record.folder / name
         packed = plain.with_name(f"{name}.gz")
-        if plain.is_file() or packed.is_file():
+        if not (plain.is_file() or packed.is_file()):
+            return
+        try:
             with plain.open("rb") if plain.is_file() else gzip.open(packed) as file:
                 yield from file
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            fix = "Restore it, or delete it to report without it."
+            raise UserError(f"{packed} is damaged ({error})", fix) from None
 
 
 def load_run(path: Path) -> StoredRun:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from oombench.failures import ADVICE
 from oombench.failures.description import KINDS, describe_failure
 from oombench.failures.phase_advice import phase_advice
 from oombench.formats.record import (
@@ -40,6 +41,8 @@ def diagnose(record: Record) -> list[Row]:
     if (failure := record.failure) and failure.kind == "other":
         if failure.line != record.reason:
             rows.append(("Failure", f"{KINDS['other']}: {failure.line}"))
+        if failure.advice and not failure.advice.endswith(ADVICE["other"]):
+            rows.append(("Advice", failure.advice))
     elif failure:
         # The general advice is for a job that is too large, which one that leaks is not.
         is_explained = record.outcome == "oom" and (record.leak or _has_piled_up(record))
@@ -154,7 +157,8 @@ def _leak(record: Record | RankSummary) -> str:
 
 
 def _leaks_on_the_host(growth: Growth) -> bool:
-    return bool({"main-process", "worker", "shm"} & set(growth.patterns))
+    named = set(growth.patterns)
+    return "device" not in named or bool({"main-process", "worker", "shm"} & named)
 
 
 def _leak_slope(growth: Growth) -> Slope:

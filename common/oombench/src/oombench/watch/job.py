@@ -132,7 +132,8 @@ def _with_device(record: Record) -> Record:
 
 
 def _with_findings(record: Record, folder: Path) -> Record:
-    if not (folder / PROBE_FOLDER).is_dir():
+    # Findings quote the job's source, which may have been edited since they were made.
+    if record.why or not (folder / PROBE_FOLDER).is_dir():
         return record
     from oombench.watch.why.findings import with_findings
 

@@ -34,7 +34,9 @@ def for_parts(parts: Parts) -> list[str]:
         share = shares.get((claim.benchmark, claim.id, claim.environment, claim.device))
         if share and claim.advice:
             names = [_IN_WORDS.get(name, name) for name in claim.patterns]
-            what = "the peak" if WEIGHTS in names else f"the {' and '.join(names)}"
+            what = (
+                "the peak" if {WEIGHTS, ACTIVATIONS} <= set(names) else f"the {' and '.join(names)}"
+            )
             evidence = f"It removed {share:.0%} of {what} in benchmarks/{claim.benchmark}"
             saved = share * sum(parts.get(name, 0) for name in claim.patterns)
             savings[claim.benchmark, claim.id] = saved, f"{claim.advice} ({evidence}: {claim.id})"

@@ -1,7 +1,7 @@
 """Where a job was when it ran out of memory, and what that memory was."""
 
 from oombench.failures.frames import Frame
-from oombench.failures.phases import phase_of
+from oombench.failures.phases import Phase, phase_of
 from oombench.formats.probe import Notes
 from oombench.formats.record import AtPeak, Holder, Record
 from oombench.watch.why.kinds import PEAK
@@ -23,7 +23,9 @@ def at_peak(notes: list[Notes], record: Record, source: Source) -> AtPeak:
     file, line = place[:2] if place else (None, None)
     phase: str | None = phase_of(frames, "")
     if failure and failure.proof == "allocator":  # its traceback is exact, and a sample is not
-        file, line, phase = failure.file, failure.line_number, failure.phase
+        file, line = failure.file, failure.line_number
+        if failure.phase in (None, *Phase):  # and not one that the job named, such as "train"
+            phase = failure.phase
     parts = _parts(victim, record, on_device)
     code = source.code(file, line)
     return AtPeak(victim.process.pid, file, line, code, phase, on_device, parts)
