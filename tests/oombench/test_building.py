@@ -160,3 +160,16 @@ def test_a_benchmark_that_cannot_be_prepared_is_skipped_until_it_can(oombench, t
     oombench(*arguments, env=env)
     kept, added = records(tmp_path / "out")
     assert kept == ran and (added["benchmark"], added["outcome"]) == ("needy", "ok")
+
+
+def test_data_is_prepared_anew_for_another_folder_or_twin(oombench, tmp_path):
+    def is_prepared(folder, target):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "train.en").write_text("One.\n")
+        if target:
+            (tmp_path / folder / "train.de").write_text(target)
+        done = oombench("run", TOY, *NAP, "--data", f"{folder}/train.en", cwd=tmp_path)
+        return "Preparing toy" in done.stderr
+
+    asked = [("a", "Eins.\n"), ("a", None), ("a", "Ein Satz.\n"), ("b", "Ein Satz.\n")]
+    assert [is_prepared(*each) for each in asked] == [True, False, True, True]

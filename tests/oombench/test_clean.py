@@ -13,9 +13,12 @@ def test_clean_shows_then_frees_only_its_own_cache(oombench, tmp_path, monkeypat
     oombench("run", TOY, "--case=shell", "--backend=process", "--no-report", "--out", cache / "run")
     (cache / "images").mkdir()
     (cache / "images" / "holiday.jpg").touch()
+    (cache / "sources" / "mine").mkdir()
+    (cache / "sources" / "uv.lock").touch()
     assert "venvs" in oombench("clean").stdout and (cache / "venvs").exists()
     oombench("clean", "--yes")
-    assert {path.name for path in cache.iterdir() if path.is_dir()} == {"run", "images"}
+    assert {path.name for path in cache.iterdir() if path.is_dir()} == {"run", "images", "sources"}
+    assert {path.name for path in (cache / "sources").iterdir()} == {"mine", "uv.lock"}
     assert oombench("clean").stdout == "Nothing to clean.\n"
 
 

@@ -37,6 +37,7 @@ from oombench.running.set_option import parse_settings
         ([TOY, "--gpus", "0"], "needs --device gpu"),
         ([TOY, "--backend=slurm", "--slurm", "account=a\ndate"], "on one line"),
         ([TOY, "--backend=slurm", "--slurm", "=gpu"], "on one line"),
+        ([TOY, "--backend=slurm", "--slurm", "job-name=mine"], "Leave it out"),
         ([TOY, "--backend=slurm", "--out", "runs/%j"], "Choose another --out"),
         ([TOY, "--backend=slurm", "--slurm-container", "srun --container-image=a"], "enroot"),
         ([TOY, "--backend=slurm", "--slurm-container", "apptainer exec 'a"], "No closing quot"),

@@ -1,5 +1,6 @@
 """The same command resumes, and refuses what would mix unlike trials."""
 
+import json
 import os
 import shutil
 import signal
@@ -116,3 +117,19 @@ def test_a_full_disk_loses_nothing(tmp_path):
     first, second = tokens(tmp_path / "first"), tokens(tmp_path / "second")
     assert 0 < len(first) < len(second) == 8 and second[: len(first)] == first
     assert {record["outcome"] for record in records(tmp_path / "second")} == {"ok"}
+
+
+def test_the_next_folder_follows_the_highest_number(oombench, tmp_path):
+    for name in ("quick-1", "quick-3", "quick-old"):
+        (tmp_path / "runs" / name).mkdir(parents=True)
+        (tmp_path / "runs" / name / "notes.txt").touch()
+    oombench("run", TOY, *NAPS, cwd=tmp_path)
+    assert len(records(tmp_path / "runs" / "quick-4")) == 1
+
+
+def test_a_run_on_slurm_is_not_resumed_without_saying_so(oombench, tmp_path):
+    oombench("run", TOY, *NAPS, "--out", tmp_path)
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    (tmp_path / "run.json").write_text(json.dumps(manifest | {"backend": "slurm"}))
+    done = oombench("run", TOY, "--case=nap", "--out", tmp_path, check=False)
+    assert done.returncode == 2 and "it ran on the slurm backend" in done.stderr

@@ -4,5 +4,5 @@ import sys
 
 from oombench.released import Forwarder
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 sys.meta_path.insert(0, Forwarder())

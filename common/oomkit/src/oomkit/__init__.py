@@ -1,9 +1,10 @@
 """Device configuration and memory remedies for a training process.
 
-Import the part you need: `devices`, `sweep`, `batching`, `reader`, `datasets` or `trial`.
+Import the part you need: `devices`, `sweep`, `batching`, `trainers`, `reader`, `datasets` or
+`trial`.
 """
 
 from oomkit.trial import step
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["step"]

@@ -23,6 +23,8 @@ class SlurmOptions:
                     f"--slurm {f'{key}={value}'!r} is not one sbatch option on one line. "
                     "Write it like --slurm partition=gpu."
                 )
+            if key.replace("_", "-") in ("job-name", "array"):
+                raise UserError(f"--slurm {key}: oombench sets it to find its jobs. Leave it out.")
         for option, folder in (("--out", out.resolve()), ("OOMBENCH_CACHE", cache_dir())):
             if re.search(r"[%\\]", str(folder)) or not str(folder).isprintable():
                 raise UserError(

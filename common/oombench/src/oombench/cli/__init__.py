@@ -49,7 +49,7 @@ def main() -> None:
 
 
 def _take_verbose(arguments: list[str]) -> list[str]:
-    """-v counts anywhere, but in the command that `watch` or `fit` is given."""
+    """-v counts anywhere, but for `watch` only beside that word, and for `fit` before --."""
     end = arguments.index("watch") + 2 if "watch" in arguments[:2] else len(arguments)
     if "fit" in arguments[:2] and "--" in arguments:
         end = arguments.index("--")

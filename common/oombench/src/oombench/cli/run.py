@@ -120,7 +120,8 @@ def run(
     cards = select(gpus) if device != "cpu" and backend != "slurm" else []
     placement = Placement(backend.value, cards, jobs, interpreter, slurm_options)
     placement.check_room_for(trials)
-    _stop_on_termination()
+    if backend != "slurm":  # whose jobs outlive a closed terminal, to be collected later
+        _stop_on_termination()
     try:
         folder, lost = carry_out(trials, request, paths, placement, out)
     except KeyboardInterrupt:

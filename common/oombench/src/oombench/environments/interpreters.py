@@ -75,12 +75,14 @@ def portable_python(version: str) -> Path:
     conda += ["--prefix", str(home / "conda"), f"python={version}"]
     uv = ["python", "install", "--no-bin", "--install-dir", str(home), version]
     tools = {"micromamba": conda, "mamba": conda, "conda": conda, "uv": uv}
-    present = [tool for tool in tools if shutil.which(tool)]
+    # The uv that pip installed with oombench is beside its interpreter, and maybe not on the PATH.
+    places = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
+    present = {tool: path for tool in tools if (path := shutil.which(tool, path=places))}
 
     def fetch(held: int) -> object:
         for tool in present:
             with suppress(ToolFailed):
-                return run_tool(f"get it with {tool}", [tool, *tools[tool]], hold=[held])
+                return run_tool(f"get it with {tool}", [present[tool], *tools[tool]], hold=[held])
             shutil.rmtree(home, ignore_errors=True)
         tried = (
             f"{', '.join(present)} could not" if present else "install micromamba, conda or uv to"

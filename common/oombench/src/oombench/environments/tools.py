@@ -54,5 +54,5 @@ def require_space(folder: Path, needed: int, purpose: str) -> None:
     if free < needed:
         raise UserError(
             f"{purpose} needs {format_size(needed)} in {folder}, and {format_size(free)} is free",
-            "Free some with `oombench clean`, or move the cache with OOMBENCH_CACHE.",
+            "Free some with `oombench clean`, or move that folder: OOMBENCH_CACHE moves the cache.",
         )

@@ -1,6 +1,8 @@
 """The data that each benchmark gets: the user's own, or its profile's download."""
 
+import glob
 import os
+import re
 import shutil
 import urllib.request
 from collections.abc import Callable, Sequence
@@ -59,6 +61,14 @@ def fingerprint(path: Path) -> str:
     sizes = [(file.relative_to(path), file.stat().st_size) for file in files_under(path)]
     is_small = sum(size for _, size in sizes) <= _MOST_BYTES_TO_HASH
     return tree_digest([path]) if is_small else digest(sizes)
+
+
+def surroundings(path: Path) -> list[object]:
+    """What `fingerprint` misses: an index names images beside it, and train.en has train.de."""
+    first_word = re.split(r"[._-]", path.name)[0]
+    kin = sorted(path.parent.glob(f"{glob.escape(first_word)}[._-]*")) if path.is_file() else []
+    others = [(file.name, file.stat()) for file in kin if file != path and file.is_file()]
+    return [path, *((name, stat.st_size, stat.st_mtime_ns) for name, stat in others)]
 
 
 def fetch(download: Download, say: Callable[[str], None]) -> Path:

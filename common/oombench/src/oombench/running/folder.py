@@ -1,6 +1,5 @@
 """Writing a run's folder, so that no crash loses a finished trial or records it twice."""
 
-import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -83,11 +82,10 @@ def open_folder(out: Path | None, wanted: Manifest) -> Iterator[RunFolder]:
 
 def _default(wanted: Manifest) -> Path:
     """The last runs/PROFILE-N if the same command left it unfinished, else the next."""
-    folders = (Path("runs") / f"{wanted.profile}-{n}" for n in itertools.count(1))
-    last, following = None, next(folders)
-    while following.exists():
-        last, following = following, next(folders)
-    if last is None or not last.is_dir():
+    endings = (path.name.rpartition("-") for path in Path("runs").glob("*-*"))
+    numbers = [int(n) for name, _, n in endings if name == wanted.profile and n.isdecimal()]
+    last, following = (Path("runs", f"{wanted.profile}-{max([0, *numbers]) + n}") for n in (0, 1))
+    if not last.is_dir():
         return following
     if (stored := read_manifest(last)) is None:  # Empty, if it was stopped while building.
         return following if any(last.glob("[!.]*")) else last

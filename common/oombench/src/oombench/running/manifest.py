@@ -49,7 +49,8 @@ def changes(old: Manifest, new: Manifest) -> Iterator[str]:
     if old.profile != new.profile:
         yield f"it has the profile {old.profile!r}"
         return
-    if new.backend not in ("auto", old.backend):
+    # `auto` is never Slurm, whose jobs would go in without the site's options.
+    if new.backend != old.backend and (new.backend != "auto" or old.backend == "slurm"):
         yield f"it ran on the {old.backend} backend"
     for name, flag in _OPTIONS.items():
         if getattr(old.options, name) != getattr(new.options, name):

@@ -13,6 +13,7 @@ from oombench.formats.releases import true_title
 from oombench.machine.provenance import usable_memory
 from oombench.paths import cache_dir
 from oombench.running.building import Runtimes
+from oombench.running.data import surroundings
 from oombench.running.folder import RunFolder
 from oombench.running.plan import Place, Request, Trial, shared_params
 from oombench.running.progress import Progress
@@ -67,6 +68,8 @@ def _prepare(run: Run, trial: Trial, runtime: Runtime) -> Path:
     variables = definition.variables | definition.environments[trial.environment].variables
     entry = run.folder.manifest.benchmarks[name]
     inputs = [entry.source_digest, entry.data, definition.prepare, variables, settings]
+    if name in run.data:
+        inputs.append(surroundings(run.data[name]))
     # A container sees the folder at another path, and what was written may hold that path.
     key = digest(inputs, runtime.installation.packages, run.backend.name == "docker")
     home = cache_dir() / "prepared" / f"{name}-{key}"

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import shutil
 import time
 from collections import Counter, deque
 from contextlib import suppress
@@ -109,6 +110,8 @@ def isolate(size: int | None) -> PrivateShm | None:
 
 def remove(names: list[str]) -> None:
     for name in names:
+        if _maker(name):  # joblib makes a folder
+            shutil.rmtree(SHM / name, ignore_errors=True)
         with suppress(OSError):
             (SHM / name).unlink()
 

@@ -1,11 +1,13 @@
 """Finding what oombench itself has stored, and nothing else."""
 
+import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import docker
 
@@ -17,6 +19,8 @@ from oombench.paths import cache_dir
 
 # By name, since OOMBENCH_CACHE may be a folder that holds other things too.
 _CACHES = ("venvs", "pythons", "sources", "prepared", "downloads", "images", "cuda")
+# An entry is named by a digest, a Python's version or a backend, and has a lock file beside it.
+_OUR_LOCK = re.compile(r"((.+-)?[0-9a-f]{16}|3\.\d+|process|docker|slurm)\.lock")
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,19 @@ def find_all() -> list[Stored]:
 
 def _in_cache() -> Iterator[Stored]:
     for folder in (cache_dir() / name for name in _CACHES):
-        # Everything that we store has a lock file beside it.
-        if any(folder.glob("*.lock")):
-            size = sum(path.lstat().st_size for path in folder.rglob("*"))
-            yield Stored(str(folder), size, partial(shutil.rmtree, folder))
+        if locks := [path for path in folder.glob("*.lock") if _OUR_LOCK.fullmatch(path.name)]:
+            stored = (path for lock in locks for path in lock.with_suffix("").rglob("*"))
+            size = sum(path.lstat().st_size for path in stored)
+            yield Stored(str(folder), size, partial(_remove_entries, folder, locks))
+
+
+def _remove_entries(folder: Path, locks: list[Path]) -> None:
+    for lock in locks:
+        if lock.with_suffix("").is_dir():
+            shutil.rmtree(lock.with_suffix(""))
+        lock.unlink()
+    with suppress(OSError):  # it holds other things too
+        folder.rmdir()
 
 
 def _in_engine(client: docker.DockerClient) -> Iterator[Stored]:
