@@ -18,13 +18,17 @@ TASKS_A_WORKER = 10
 
 
 def with_linecache(settings: Settings) -> None:
-    path = str(settings.prepared / "long.jsonl")
-    read_in_workers(partial(linecache.getline, path), settings)
+    read_in_workers(partial(linecache.getline, long_index(settings)), settings)
 
 
 def with_line_index(settings: Settings) -> None:
-    path = str(settings.prepared / "long.jsonl")
-    read_in_workers(LineIndex(path).getline, settings)
+    read_in_workers(LineIndex(long_index(settings)).getline, settings)
+
+
+def long_index(settings: Settings) -> str:
+    if not settings.index_lines:
+        raise trial.Skipped("No long index was prepared. Use --set index_lines=1000000.")
+    return str(settings.prepared / "long.jsonl")
 
 
 def read_in_workers(getline: Callable[[int], str], settings: Settings) -> None:

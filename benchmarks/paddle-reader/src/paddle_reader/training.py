@@ -24,6 +24,8 @@ def build(
     settings: Settings, open_reader: OpenReader
 ) -> tuple[Model, Iterable[Any], Iterable[Any]]:
     """The model, its training reader and its evaluation reader."""
+    if not (settings.use_pil or settings.decoded_images):
+        raise trial.Skipped("No images were decoded. Use --set decoded_images=192.")
     try:
         devices.configure("paddle", devices.DeviceConfig(settings.device, seed=settings.seed))
     except devices.NoKernels as error:

@@ -39,10 +39,16 @@ def memory_cap(budget: str | int, model: Translator, optimizer: Optimizer) -> It
         yield
 
 
+def budget_bytes(budget: str | int) -> int:
+    if not budget:
+        raise trial.Skipped("This profile has no budget. Use --profile standard.")
+    return parse_size(budget)
+
+
 def budget_as_metered(budget: str | int, model: Translator, optimizer: Optimizer) -> int:
     """The budget for oomkit's sampler, which on a card counts all of the process's tensors."""
     gc.collect()  # or an earlier model could go in the middle of the probes
-    return parse_size(budget) + _beside_training(model, optimizer)
+    return budget_bytes(budget) + _beside_training(model, optimizer)
 
 
 def training_peak(

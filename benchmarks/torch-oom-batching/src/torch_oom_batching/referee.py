@@ -11,10 +11,15 @@ import numpy as np
 import torch
 
 from oomkit.batching import BudgetBatchSampler, is_oom
-from oomkit.sizes import parse_size
 from oomkit.trial import Settings
 from torch_oom_batching import rules
-from torch_oom_batching.cap import budget_as_metered, memory_cap, start_libraries, training_peak
+from torch_oom_batching.cap import (
+    budget_as_metered,
+    budget_bytes,
+    memory_cap,
+    start_libraries,
+    training_peak,
+)
 from torch_oom_batching.corpus import Pair
 from torch_oom_batching.model import Batch, collate
 from torch_oom_batching.rules import Batches
@@ -45,7 +50,7 @@ class Referee:
         self.settings = settings
         self.pairs = pairs
         self.lengths = rules.lengths_of(pairs)
-        self.budget = parse_size(budget)
+        self.budget = budget_bytes(budget)
         self.model, self.optimizer = build(settings, device, **changes)
         self.steps = 0
         # One thread's CPU time is its time on an idle machine, whatever else runs.
