@@ -67,7 +67,8 @@ def _prepare(run: Run, trial: Trial, runtime: Runtime) -> Path:
     settings |= {"device": "cpu", "seed": run.request.seed}
     variables = definition.variables | definition.environments[trial.environment].variables
     entry = run.folder.manifest.benchmarks[name]
-    inputs = [entry.source_digest, entry.data, definition.prepare, variables, settings]
+    inputs: list[object] = [entry.source_digest, entry.data, definition.prepare]
+    inputs += [variables, settings]
     if name in run.data:
         inputs.append(surroundings(run.data[name]))
     # A container sees the folder at another path, and what was written may hold that path.
