@@ -1,13 +1,20 @@
+import csv
 import gzip
+import re
 import subprocess
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
-from made_up_runs import DEFINITION, record, store
+from made_up_runs import DEFINITION, definition, record, store
+from oombench import catalog
 from oombench.analysis.claims import judge
+from oombench.analysis.compare import compare
+from oombench.analysis.studies import studies_of
 from oombench.errors import UserError
-from oombench.formats.manifest import Options
+from oombench.formats.manifest import BenchmarkEntry, Options
 from oombench.formats.record import FailureRecord
 from oombench.formats.run import load_run
 from oombench.upkeep import publish as publishing
@@ -107,3 +114,50 @@ def test_a_refusal_loses_nothing(tmp_path, monkeypatch):
         with pytest.raises(UserError, match=reason):
             publish(source, destination)
     assert contents(tmp_path) == before
+
+
+def run_of(folder, benchmark, outcome, cpu, **manifest):
+    text = DEFINITION.replace('name = "demo"', f'name = "{benchmark}"')
+    trial = replace(record("loop", outcome, folder=f"trials/{benchmark}"), benchmark=benchmark)
+    entries = {benchmark: BenchmarkEntry(definition(text))}
+    return store(folder, [trial], machine={"cpu": cpu}, benchmarks=entries, **manifest).path
+
+
+def test_a_kept_benchmark_keeps_its_records_and_its_machine(tmp_path):
+    destination = tmp_path / "published"
+    first = run_of(tmp_path / "a", "kept", "oom", "Old CPU")
+    publish(first, destination, keep_others=True)
+    files = contents(destination / "trials/kept")
+    for folder, outcome, cpu in (("b", "oom", "Other CPU"), ("c", "ok", "New CPU")):
+        publish(run_of(tmp_path / folder, "again", outcome, cpu), destination, keep_others=True)
+    run = load_run(destination)
+    assert [(r.benchmark, r.outcome) for r in run.records] == [("again", "ok"), ("kept", "oom")]
+    assert contents(destination / "trials/kept") == files != {}
+    machines = {study.name: study.hardware.partition(",")[0] for study in studies_of([run])}
+    assert machines == {"again": "New CPU", "kept": "Old CPU"}
+    rows = csv.DictReader((destination / "trials.csv").read_text().splitlines())
+    assert {row["benchmark"]: row["machine"].partition(",")[0] for row in rows} == machines
+    provenance = (destination / "report.md").read_text().partition("## Provenance")[2]
+    assert re.findall(r"\w+ CPU|Benchmarks \| \w+", provenance) == [
+        *("New CPU", "Benchmarks | again", "Old CPU", "Benchmarks | kept")
+    ]
+    assert compare(load_run(first), run).warnings == []
+
+
+def test_runs_of_other_profiles_are_not_joined(tmp_path):
+    destination = tmp_path / "published"
+    publish(run_of(tmp_path / "a", "kept", "oom", "A CPU"), destination)
+    quick = run_of(tmp_path / "b", "again", "ok", "A CPU", profile="quick")
+    before = contents(destination)
+    with pytest.raises(UserError, match="profile is not that of"):
+        publish(quick, destination, keep_others=True)
+    assert contents(destination) == before
+
+
+def test_current_stores_todays_claims_with_the_records(tmp_path, monkeypatch):
+    today = definition(DEFINITION.replace("ok('thread')", "oom('thread')"))
+    monkeypatch.setattr(catalog, "find", lambda name: SimpleNamespace(definition=today))
+    run = store(tmp_path / "a", [record("loop", "oom"), record("thread", "oom")])
+    publish(run.path, tmp_path / "published", current=True)
+    assert load_run(tmp_path / "published").definitions["demo"].claims == today.claims
+    assert today.claims != run.definitions["demo"].claims

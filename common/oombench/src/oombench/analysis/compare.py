@@ -75,8 +75,8 @@ def compare(old: StoredRun, new: StoredRun) -> Comparison:
         changes += _figure_changes(subject(*trial), before[trial], after[trial])
     changes += _verdict_changes(old, new)
     warnings = list(_warnings(before, after))
-    if hardware(old) != hardware(new):
-        warnings.insert(0, f"The hardware differs: {hardware(old)}, against {hardware(new)}.")
+    machines = dict.fromkeys((hardware(old, name), hardware(new, name)) for name, *_ in shared)
+    warnings[:0] = [f"The hardware differs: {a}, against {b}." for a, b in machines if a != b]
     return Comparison(len(shared), changes, warnings)
 
 

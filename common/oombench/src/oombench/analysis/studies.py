@@ -18,9 +18,11 @@ from oomkit.sizes import GIB, format_size
 Key = tuple[str, str, str]  # environment, case, device
 
 
-def hardware(run: StoredRun) -> str:
-    """The machine of a run, in a line."""
-    return describe_machine(run.manifest.provenance)
+def hardware(run: StoredRun, benchmark: str | None = None) -> str:
+    """The machine of a run, or of one of its benchmarks, in a line."""
+    if benchmark:
+        return describe_machine(run.manifest.provenance_of(benchmark))
+    return "; ".join(dict.fromkeys(describe_machine(each) for each, _ in run.manifest.origins()))
 
 
 def describe_machine(machine: Hardware) -> str:
@@ -44,7 +46,7 @@ class Study:
 
     def __init__(self, definition: Definition, run: StoredRun) -> None:
         self.definition = definition
-        self.hardware = hardware(run)
+        self.hardware = hardware(run, definition.name)
         self.label = self.hardware  # studies_of() lengthens it where it would be ambiguous
         self.profile = run.manifest.profile
         self.runs: list[StoredRun] = []
@@ -71,7 +73,7 @@ class Study:
     def accepts(self, definition: Definition, run: StoredRun) -> bool:
         entry, first = run.manifest.benchmarks[self.name], self.runs[0]
         return (
-            (definition, hardware(run)) == (self.definition, self.hardware)
+            (definition, hardware(run, self.name)) == (self.definition, self.hardware)
             and run.manifest.profile == self.profile
             and not entry.other_inputs(self.entry)
             and run.manifest.options.memory_bytes == first.manifest.options.memory_bytes

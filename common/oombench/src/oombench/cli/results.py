@@ -12,6 +12,8 @@ from oombench.analysis.units import count
 from oombench.cli.tables import show
 from oombench.formats.run import load_run
 
+Current = Annotated[bool, Option("--current", help="Judge by today's claims, figures and charts.")]
+
 
 def report(
     folders: Annotated[
@@ -21,9 +23,7 @@ def report(
     out: Annotated[
         Path | None, Option(help="Default: the run's folder, or one beside its archive.")
     ] = None,
-    current: Annotated[
-        bool, Option("--current", help="Judge by today's claims, figures and charts.")
-    ] = False,
+    current: Current = False,
     benchmark: Annotated[
         list[str] | None,
         Option(metavar="FOLDER", help="As --current, for a benchmark of your own."),
@@ -81,8 +81,15 @@ def repeatability(
     raise Exit(1 if problems else 0)
 
 
-def publish(run: Path, destination: Path) -> None:
+def publish(
+    run: Path,
+    destination: Path,
+    keep_others: Annotated[
+        bool, Option("--keep-others", help="Keep the benchmarks in DESTINATION that RUN lacks.")
+    ] = False,
+    current: Current = False,
+) -> None:
     """Copy RUN to DESTINATION, small and without names or paths, and rebuild its reports."""
     from oombench.upkeep import publish as publishing
 
-    echo(publishing.publish(run, destination))
+    echo(publishing.publish(run, destination, keep_others=keep_others, current=current))

@@ -66,6 +66,7 @@ class BenchmarkEntry(Fields):
     settings: dict[str, Any] = field(default_factory=dict)  # --set
     code: dict[str, str] = field(default_factory=dict)  # of the faulty and the cured case
     environments: dict[str, Installation] = field(default_factory=dict)  # by ENVIRONMENT-DEVICE
+    provenance: Provenance | None = None  # if `publish --keep-others` kept it from another run
 
     def other_inputs(self, other: "BenchmarkEntry") -> list[str]:
         """What keeps the trials of the two from being repeats of one another."""
@@ -90,6 +91,21 @@ class Manifest(Fields):
     benchmarks: dict[str, BenchmarkEntry] = field(default_factory=dict)
     diagnosis: list[str] = field(default_factory=list)  # from `oombench watch` only
     published: bool = False
+
+    def provenance_of(self, benchmark: str) -> Provenance:
+        entry = self.benchmarks.get(benchmark)
+        return entry.provenance if entry and entry.provenance else self.provenance
+
+    def origins(self) -> list[tuple[Provenance, list[str]]]:
+        """Each provenance with its benchmarks, the run's own first."""
+        found = [self.provenance]
+        for name in self.benchmarks:
+            if self.provenance_of(name) not in found:
+                found.append(self.provenance_of(name))
+        return [
+            (origin, [name for name in self.benchmarks if self.provenance_of(name) == origin])
+            for origin in found
+        ]
 
     def to_json(self) -> dict[str, Any]:
         """With every default, so that it means the same whatever a later release's are."""

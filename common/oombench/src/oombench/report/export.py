@@ -21,10 +21,7 @@ _MEASURES = (
 
 
 def trials_csv(runs: Sequence[StoredRun]) -> str:
-    rows = []
-    for run in runs:
-        machine = hardware(run)
-        rows += [_row(record, machine) for record in run.records]
+    rows = [_row(r, hardware(run, r.benchmark)) for run in runs for r in run.records]
     # As objects, so that a column of integers with a gap doesn't turn into floats.
     return pd.DataFrame(rows, dtype=object).to_csv(index=False, lineterminator="\n")
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from oombench.analysis import measures, pairing, units
-from oombench.analysis.studies import Study, hardware
+from oombench.analysis.studies import Study, describe_machine
+from oombench.formats.manifest import Provenance
 from oombench.formats.run import StoredRun
 from oombench.report import tables
 from oombench.report.blocks import (
@@ -84,23 +85,27 @@ def _pair_row(pair: pairing.Pair) -> list[Inline]:
 def provenance(runs: Sequence[StoredRun]) -> Iterator[Block]:
     yield Heading(2, "Provenance", "provenance")
     for run in runs:
-        facts = [[name, value] for name, value in _facts(run).items() if value]
-        yield Table(["Run", hardware(run)], facts, wordy=True)
+        for origin, benchmarks in run.manifest.origins():
+            facts = _facts(run, origin, benchmarks)
+            shown = [[name, value] for name, value in facts.items() if value]
+            yield Table(["Run", describe_machine(origin)], shown, wordy=True)
         if rows := list(_inputs(run)):
             table = Table(["Benchmark", "Input", "Version"], rows, wordy=True)
             yield Fold("Data, packages, locks and images", [table])
 
 
-def _facts(run: StoredRun) -> dict[str, str]:
-    manifest, origin, options = run.manifest, run.manifest.provenance, run.manifest.options
+def _facts(run: StoredRun, origin: Provenance, benchmarks: list[str]) -> dict[str, str]:
+    manifest, options = run.manifest, run.manifest.options
+    records = [r for r in run.records if manifest.provenance_of(r.benchmark) == origin]
     facts = {
+        "Benchmarks": None if benchmarks == list(manifest.benchmarks) else ", ".join(benchmarks),
         "Started": origin.started,
         "State": None if manifest.finished else "unfinished: trials are missing",
         "Profile": manifest.profile,
         "Memory limit": options.memory_bytes and units.write("bytes", options.memory_bytes),
         "Seed": options.seed if manifest.benchmarks else None,
-        "Backend": ", ".join(sorted({record.backend for record in run.records})),
-        "Memory meter": ", ".join(sorted({record.meter for record in run.records if record.meter})),
+        "Backend": ", ".join(sorted({record.backend for record in records})),
+        "Memory meter": ", ".join(sorted({record.meter for record in records if record.meter})),
         "Kernel": origin.kernel,
         "GPU driver": origin.driver,
         "oombench": origin.oombench,

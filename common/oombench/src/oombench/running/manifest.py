@@ -7,7 +7,7 @@ from pathlib import Path
 from oombench.catalog import Benchmark
 from oombench.environments.sources import source_digest
 from oombench.files import digest, file_sha256
-from oombench.formats.manifest import BenchmarkEntry, DataSet, Manifest, Options
+from oombench.formats.manifest import BenchmarkEntry, DataSet, Hardware, Manifest, Options
 from oombench.machine import provenance
 from oombench.running.data import fingerprint
 from oombench.running.placement import Placement
@@ -55,13 +55,17 @@ def changes(old: Manifest, new: Manifest) -> Iterator[str]:
     for name, flag in _OPTIONS.items():
         if getattr(old.options, name) != getattr(new.options, name):
             yield f"it has another {flag}"
-    was, now = old.provenance, new.provenance
-    other_gpus = was.gpus and now.gpus and was.gpus != now.gpus
-    if old.backend != "slurm" and ((was.cpu, was.cores) != (now.cpu, now.cores) or other_gpus):
+    origins = [old.provenance, *map(old.provenance_of, new.benchmarks)]
+    if old.backend != "slurm" and any(_differ(was, new.provenance) for was in origins):
         yield "it ran on other hardware (`oombench report A B` merges runs)"
     for name in old.benchmarks.keys() & new.benchmarks.keys():
         for what in old.benchmarks[name].other_inputs(new.benchmarks[name]):
             yield f"{name}: {what} changed"
+
+
+def _differ(was: Hardware, now: Hardware) -> bool:
+    other_gpus = was.gpus and now.gpus and was.gpus != now.gpus
+    return (was.cpu, was.cores) != (now.cpu, now.cores) or bool(other_gpus)
 
 
 def merge(old: Manifest, new: Manifest) -> Manifest:

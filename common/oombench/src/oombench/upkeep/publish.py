@@ -5,10 +5,12 @@ import json
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from oombench import catalog
 from oombench.analysis.claims import judge
 from oombench.errors import UserError
 from oombench.files import files_under, write_json
@@ -29,16 +31,26 @@ _OWN = frozenset(
 )
 
 
-def publish(run_folder: Path, destination: Path) -> Path:
-    """Replace the published run at `destination`, and return the path of its report.html."""
+def publish(
+    run_folder: Path, destination: Path, *, keep_others: bool = False, current: bool = False
+) -> Path:
+    """Replace the published run at `destination`, and return the path of its report.html.
+
+    With `keep_others`, the benchmarks there that the run lacks stay. With `current`, all are
+    judged by today's claims.
+    """
     run = load_run(run_folder)
     _check_destination(run, destination)
+    parts = [run, *_others(run, destination)] if keep_others else [run]
+    if current:
+        for part in parts:
+            _judge_as_today(part)
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".publishing-", dir=destination.parent) as scratch:
         staged = destination.parent / Path(scratch).name
-        _copy(run, staged)
+        _copy(parts, staged)
         copy = load_run(staged)
-        if [row.verdict for row in judge([copy])] != [row.verdict for row in judge([run])]:
+        if [row.verdict for row in judge([copy])] != [row.verdict for row in judge(parts)]:
             raise UserError(
                 "A rule reads a path, host name or user name from the records, so removing "
                 "them would change a verdict. Report a plain metric instead."
@@ -51,6 +63,11 @@ def publish(run_folder: Path, destination: Path) -> Path:
                 shutil.rmtree(destination / entry.name)
             entry.replace(destination / entry.name)
     return destination / "report.html"
+
+
+def _judge_as_today(run: StoredRun) -> None:
+    for name, entry in run.manifest.benchmarks.items():
+        entry.definition = entry.definition.judged_as(catalog.find(name).definition)
 
 
 def _check_destination(run: StoredRun, destination: Path) -> None:
@@ -66,14 +83,47 @@ def _check_destination(run: StoredRun, destination: Path) -> None:
         )
 
 
-def _copy(run: StoredRun, target: Path) -> None:
+def _others(run: StoredRun, destination: Path) -> list[StoredRun]:
+    """What is published of other benchmarks, each with its own machine and commit."""
+    if not (destination / RECORDS).is_file():
+        return []
+    old = load_run(destination)
+    for what in ("profile", "backend", "options"):
+        if getattr(old.manifest, what) != getattr(run.manifest, what):
+            raise UserError(
+                f"The run's {what} is not that of {destination}, so --keep-others can't join them",
+                "Publish it to a new folder; `oombench report A B` merges runs.",
+            )
+    entries = {
+        name: replace(entry, provenance=old.manifest.provenance_of(name))
+        for name, entry in old.manifest.benchmarks.items()
+        if name not in run.manifest.benchmarks
+    }
+    records = [record for record in old.records if record.benchmark in entries]
+    kept = replace(old, manifest=replace(old.manifest, benchmarks=entries), records=records)
+    return [kept] if entries else []
+
+
+def _copy(parts: Sequence[StoredRun], target: Path) -> None:
+    """The first is the new run; the others are published already."""
+    run, *kept = parts
     scrubber = Scrubber(run.path)
-    whole = replace(run.manifest, published=True).to_json()
+    whole = replace(
+        run.manifest,
+        benchmarks={name: e for part in parts for name, e in part.manifest.benchmarks.items()},
+        finished=all(part.manifest.finished for part in parts),
+        published=True,
+    ).to_json()
     entries = {name: scrubber.values(entry, _OWN) for name, entry in whole["benchmarks"].items()}
     write_json(
         target / MANIFEST, scrubber.values(whole | {"benchmarks": entries}, _OWN | {"benchmarks"})
     )
     records = [scrubber.values(record.to_json(), _OWN) for record in run.records]
+    for part in kept:
+        records += [record.to_json() for record in part.records]
+        for folder in filter(None, (record.folder for record in part.records)):
+            if (part.path / folder).is_dir():
+                shutil.copytree(part.path / folder, target / folder)
     (target / RECORDS).write_text(_json_lines(records), encoding="utf-8")
     for record in run.records:
         for name, text in _trial_files(run, record, scrubber).items():
