@@ -18,7 +18,7 @@ import json, sys
 import numpy as np
 from tf_distill_sweep import cohort, models
 from tf_distill_sweep.data import Split
-from tf_distill_sweep.distiller import Distiller, distillation_loss
+from tf_distill_sweep.distiller import CachedDistiller, Distiller, distillation_loss
 
 points, random = json.loads(sys.argv[2]), np.random.default_rng(0)
 train = Split(random.random((20, 32, 32, 3), "float32"), random.integers(0, 3, 20))
@@ -42,6 +42,12 @@ alone.append(models.classifier(start))
 for model in alone:
     for order in orders:
         model.fit(train.images[order], train.labels[order], 8, shuffle=False, verbose=0)
+cached = CachedDistiller(models.network(start), teacher, **points[0])
+cached.compile(optimizer="adam")
+for order in orders:
+    targets = train.labels[order], teacher_logits[order]
+    cached.fit(train.images[order], targets, 8, shuffle=False, verbose=0)
+found["cached"] = flat(cached.student.get_weights())
 students = [getattr(model, "student", model) for model in alone]
 found["alone"] = [flat(student.get_weights()) for student in students]
 found["alone_accuracy"] = [
@@ -139,6 +145,11 @@ def test_a_cohort_gives_the_students_that_keras_trains_one_at_a_time(students, c
         alone[0] - students["start"]
     )
     assert students[f"{convolution}_accuracy"].tolist() == students["alone_accuracy"].tolist()
+
+
+def test_cached_logits_give_the_student_that_the_running_teacher_gives(students):
+    alone, size = students["alone"][0], np.linalg.norm
+    assert size(students["cached"] - alone) < 1e-3 * size(alone - students["start"])
 
 
 def test_a_seed_has_no_say_in_the_choice_of_its_own_point():

@@ -12,6 +12,7 @@ from typing import Any, Callable, Iterable, Iterator
 
 import numpy as np
 import paddle
+from PIL import Image
 
 from oomkit import trial
 from oomkit.reader import Reader, load_image
@@ -51,6 +52,16 @@ def oomkit_reader(settings: Settings) -> None:
 
 def draft_decoding(settings: Settings) -> None:
     time_decoder(settings, partial(resize_with_lanczos, draft=True))
+
+
+def bilinear_decoding(settings: Settings) -> None:
+    time_decoder(settings, resize_bilinear)
+
+
+def resize_bilinear(path: Path, size: int) -> Any:
+    with Image.open(path) as image:
+        image.draft("RGB", (size, size))
+        return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
 
 
 def tuned_decoding(settings: Settings) -> None:

@@ -1,4 +1,4 @@
-"""Knowledge distillation as a Keras model, with the teacher run at every step."""
+"""Knowledge distillation as a Keras model."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ def distillation_loss(
 
 
 class Distiller(keras.Model):
+    """Runs the teacher at every step."""
+
     def __init__(
         self, student: keras.Model, teacher: keras.Model, alpha: float, temperature: float
     ) -> None:
@@ -41,9 +43,12 @@ class Distiller(keras.Model):
     def call(self, images: tf.Tensor) -> tf.Tensor:
         return self.student(images)
 
-    def train_step(self, batch: tuple[tf.Tensor, tf.Tensor]) -> dict[str, tf.Tensor]:
-        images, labels = batch
-        teacher_logits = self.teacher(images, training=False)
+    def labels_and_logits(self, images: tf.Tensor, targets: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        return targets, self.teacher(images, training=False)
+
+    def train_step(self, batch: tuple[tf.Tensor, Any]) -> dict[str, tf.Tensor]:
+        images, targets = batch
+        labels, teacher_logits = self.labels_and_logits(images, targets)
         with tf.GradientTape() as tape:
             logits = self.student(images, training=True)
             loss = tf.reduce_mean(
@@ -60,3 +65,10 @@ class Distiller(keras.Model):
         images, labels = batch
         self.accuracy.update_state(labels, self.student(images, training=False))
         return {"accuracy": self.accuracy.result()}
+
+
+class CachedDistiller(Distiller):
+    """Is given the teacher's logits: `fit(images, (labels, logits))`."""
+
+    def labels_and_logits(self, images: tf.Tensor, targets: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        return targets

@@ -1,11 +1,12 @@
 """What it costs to give a point its own process: oomkit.sweep beside the usual ways.
 
-Each point gets the training array, starts TensorFlow's runtime and trains nothing. This module
-does not import TensorFlow, so no launcher pays for more than the point's own import.
+Each point gets the training array, starts TensorFlow's runtime and trains nothing. Only the
+fork imports TensorFlow here, so no launcher pays for more than the point's own import.
 """
 
 from __future__ import annotations
 
+import importlib
 import multiprocessing
 import os
 import sys
@@ -41,14 +42,21 @@ def with_sweep(arguments: dict[str, Any], count: int, done: Done) -> None:
     )
 
 
-def with_spawn(arguments: dict[str, Any], count: int, done: Done) -> None:
+def with_spawn(arguments: dict[str, Any], count: int, done: Done, method: str = "spawn") -> None:
+    context: Any = multiprocessing.get_context(method)
     for _ in range(count):
-        child = multiprocessing.get_context("spawn").Process(target=touch, kwargs=arguments)
+        child = context.Process(target=touch, kwargs=arguments)
         child.start()
         child.join()
         if child.exitcode != 0 or child.pid is None:
             raise ChildProcessError(f"A point's process ended with status {child.exitcode}.")
         done(child.pid)
+
+
+def with_fork(arguments: dict[str, Any], count: int, done: Done) -> None:
+    """Safe only as long as this process never starts TensorFlow's runtime."""
+    importlib.import_module("tensorflow")
+    with_spawn(arguments, count, done, "fork")
 
 
 def with_pool(arguments: dict[str, Any], count: int, done: Done, method: str = "spawn") -> None:
@@ -81,6 +89,7 @@ def launchers(settings: trial.Settings) -> None:
         ("spawn", "multiprocessing, spawn", with_spawn, few),
         ("pool", "ProcessPoolExecutor(max_tasks_per_child=1)", with_pool, few),
         ("preloaded_pool", "the same, on a preloaded forkserver", with_preloaded_pool, some),
+        ("fork", "a plain fork, from a parent that only imports TensorFlow", with_fork, some),
         ("joblib", "joblib, which reuses its workers", with_joblib, some),
     ):
         log = _Log()
@@ -98,8 +107,11 @@ def launchers(settings: trial.Settings) -> None:
             parent_growth_bytes=growth,
         )
     # Only these give each point a process of its own.
-    best_peer_s = min(typical_s[name] for name in ("spawn", "pool", "preloaded_pool"))
-    trial.metric(of_best_peer_share=typical_s["sweep"] / best_peer_s)
+    isolated_s = min(typical_s[name] for name in ("spawn", "pool", "preloaded_pool"))
+    trial.metric(
+        of_best_peer_share=typical_s["sweep"] / min(isolated_s, typical_s["fork"]),
+        of_best_isolated_share=typical_s["sweep"] / isolated_s,
+    )
 
 
 class _Log:

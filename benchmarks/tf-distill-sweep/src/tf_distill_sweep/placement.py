@@ -19,6 +19,7 @@ from tf_distill_sweep.point import arrays, distiller, grid
 
 STREAMS = {"stdout": 1, "stderr": 2}
 FURTHER_STEPS = 8  # by which two fits differ, to tell a step's lines from those of its fit
+TIMED_EPOCHS = 5  # so that the lines of a fit's start weigh little
 MARK = b"-- a fit begins --"
 
 
@@ -27,13 +28,13 @@ def placement(settings: trial.Settings) -> None:
     device = devices.configure("tensorflow", config)
     data = arrays(settings)
 
-    def fit_s(logged: bool, steps: int | None = None) -> float:
+    def fit_s(logged: bool, steps: int | None = None, epochs: int = 1) -> float:
         _flush()
         for descriptor in STREAMS.values():
             os.write(descriptor, MARK + b"\n")
         tf.debugging.set_log_device_placement(logged)
         started = time.perf_counter()
-        student.fit(*data.train, batch_size=settings.batch_size, steps_per_epoch=steps, verbose=0)
+        student.fit(*data.train, settings.batch_size, epochs, steps_per_epoch=steps, verbose=0)
         device.synchronize()
         return time.perf_counter() - started
 
@@ -46,7 +47,7 @@ def placement(settings: trial.Settings) -> None:
             fit_s(logged)
         for round_number in range(settings.rounds):
             order = (True, False) if round_number % 2 else (False, True)
-            seconds = {logged: fit_s(logged) for logged in order}
+            seconds = {logged: fit_s(logged, epochs=TIMED_EPOCHS) for logged in order}
             slowdowns.append(seconds[True] / seconds[False])
             trial.row("rounds", slowdown=slowdowns[-1])
             trial.step()

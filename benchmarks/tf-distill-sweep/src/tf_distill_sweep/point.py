@@ -43,9 +43,15 @@ def configure(settings: trial.Settings) -> devices.Device:
     return devices.configure("tensorflow", config)
 
 
-def distiller(settings: trial.Settings, data: Data, alpha: float, temperature: float) -> Distiller:
+def distiller(
+    settings: trial.Settings,
+    data: Data,
+    alpha: float,
+    temperature: float,
+    kind: type[Distiller] = Distiller,
+) -> Distiller:
     student = network(initial_weights(SWEPT_STUDENT, data.classes, settings.seed))
-    model = Distiller(student, load_teacher(settings.prepared), alpha, temperature)
+    model = kind(student, load_teacher(settings.prepared), alpha, temperature)
     model.compile(optimizer="adam")
     return model
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import multiprocessing
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import tensorflow as tf
@@ -14,6 +15,8 @@ from tf_distill_sweep.children import deadlocks, run_to_end
 from tf_distill_sweep.models import load_teacher
 from tf_distill_sweep.point import arrays, configure, grid, train_point
 
+REST_S = 0.5  # lets the sampler see the parent at rest, before it pickles the arrays again
+
 
 def plain_process(settings: trial.Settings) -> None:
     context = multiprocessing.get_context(settings.start_method)
@@ -22,6 +25,7 @@ def plain_process(settings: trial.Settings) -> None:
     for point in grid(settings):
         run_to_end(context.Process(target=train_point, args=(settings, data), kwargs=point))
         trial.step()
+        time.sleep(REST_S)
 
 
 def fork(settings: trial.Settings) -> None:

@@ -1,4 +1,4 @@
-"""The whole sweep in three ways, and one student for the GPU's clock."""
+"""The whole sweep in four ways, and one student for the GPU's clock."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ import numpy as np
 from tensorflow import keras
 
 from oomkit import trial
-from tf_distill_sweep.cohort import FROM_SCRATCH, Cohort, groups_work, logits_of
+from tf_distill_sweep.cohort import FROM_SCRATCH, INFERENCE_BATCH, Cohort, groups_work, logits_of
 from tf_distill_sweep.data import Data
+from tf_distill_sweep.distiller import CachedDistiller, Distiller
 from tf_distill_sweep.models import SWEPT_STUDENT, classifier, initial_weights, load_teacher
 from tf_distill_sweep.point import arrays, configure, distiller, fit_options, grid, train_point
 
@@ -33,26 +34,23 @@ def recipe(settings: trial.Settings) -> None:
 def in_turn(settings: trial.Settings) -> None:
     """The students of `fast`, with its one twin and in one process, each by Keras's `fit`."""
     configure(settings)
-    data, clock = arrays(settings), EpochClock(settings.epochs)
+    data = arrays(settings)
+    trial.metric(epoch_cpu_s=_fit_each(settings, data, Distiller, data.train.labels))
 
-    def train(student: keras.Model) -> None:
-        student.fit(*data.train, **fit_options(settings, data), callbacks=[clock])
 
-    with trial.phase("train"):
-        train(classifier(initial_weights(SWEPT_STUDENT, data.classes, settings.seed)))
-        for point in grid(settings):
-            gc.collect()
-            train(distiller(settings, data, **point))
-            trial.step()
-    trial.metric(epoch_cpu_s=clock.epoch_cpu_s)
+def in_turn_cached(settings: trial.Settings) -> None:
+    """The same on the teacher's cached logits, so that only the one graph sets `fast` apart."""
+    configure(settings)
+    data = arrays(settings)
+    teacher_logits, teacher_cpu_s = _timed_logits(settings, data)
+    epoch_cpu_s = _fit_each(settings, data, CachedDistiller, (data.train.labels, teacher_logits))
+    trial.metric(epoch_cpu_s=epoch_cpu_s + teacher_cpu_s / settings.epochs)
 
 
 def fast(settings: trial.Settings) -> None:
     configure(settings)
     data, points, clock = arrays(settings), grid(settings), EpochClock(settings.epochs)
-    started = time.process_time()
-    teacher_logits = logits_of(load_teacher(settings.prepared), data.train.images)
-    teacher_cpu_s = time.process_time() - started
+    teacher_logits, teacher_cpu_s = _timed_logits(settings, data)
     # Neither alpha nor temperature reaches the twin, so one twin serves all points.
     weights = initial_weights(SWEPT_STUDENT, data.classes, settings.seed)
     students = Cohort(weights, [*points, FROM_SCRATCH])
@@ -106,6 +104,28 @@ class EpochClock(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if epoch in self._counted:
             self.epoch_cpu_s += (time.process_time() - self._started) / len(self._counted)
+
+
+def _fit_each(settings: trial.Settings, data: Data, kind: type[Distiller], targets: Any) -> float:
+    """Train the twin and each point's student, and give the CPU seconds of an epoch of them all."""
+    clock = EpochClock(settings.epochs)
+    options = {"callbacks": [clock], "validation_batch_size": INFERENCE_BATCH}
+    options.update(fit_options(settings, data))
+    with trial.phase("train"):
+        start = initial_weights(SWEPT_STUDENT, data.classes, settings.seed)
+        classifier(start).fit(*data.train, **options)
+        for point in grid(settings):
+            gc.collect()
+            distiller(settings, data, kind=kind, **point).fit(data.train.images, targets, **options)
+            trial.step()
+    return clock.epoch_cpu_s
+
+
+def _timed_logits(settings: trial.Settings, data: Data) -> tuple[Any, float]:
+    teacher = load_teacher(settings.prepared)
+    logits_of(teacher, data.train.images[:INFERENCE_BATCH])  # TensorFlow's start-up isn't timed
+    started = time.process_time()
+    return logits_of(teacher, data.train.images), time.process_time() - started
 
 
 def _timed_point(settings: trial.Settings, data: Data, point: dict[str, Any]) -> float:
