@@ -17,6 +17,7 @@ from oombench.running.folder import owner_of
 from oombench.supervisor import Job
 from oombench.supervisor.memory_files import InFiles
 from oombench.supervisor.meters import PssMeter
+from oombench.supervisor.thrashing import Thrashing
 from oombench.supervisor.timeline import MAX_ROWS, Timeline
 from oomkit.sizes import MIB
 
@@ -85,6 +86,44 @@ def test_the_watchdog_holds_the_limit_without_a_cgroup(tmp_path):
     script = "import time; x = b'x' * (200 << 20); time.sleep(60)"
     record = supervise(tmp_path, script, meter="pss", memory_bytes=100 * MIB)
     assert (record["outcome"], record["failure"]["proof"]) == ("oom", "watchdog")
+
+
+def test_a_trial_that_thrashes_at_its_limit_is_out_of_memory(tmp_path):
+    script = """
+import mmap, os
+with open("code", "w+b") as file:
+    file.write(os.urandom(32 << 20))
+    file.flush()
+    os.fsync(file.fileno())
+    pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+pages.madvise(mmap.MADV_RANDOM)
+anon_kib = int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0])
+held = b"x" * ((595 << 20) - (anon_kib << 10))
+while True:
+    for at in range(0, len(pages), 4096):
+        pages[at]
+"""
+    record = supervise(tmp_path, script, memory_bytes=600 * MIB, timeout_s=60)
+    if not record["meter"].startswith("cgroup"):
+        pytest.skip("no memory cgroup can be made here")
+    assert record["outcome"] == "oom"
+    assert record["failure"]["proof"] in ("thrashing", "kernel")  # which may kill it after all
+
+
+@pytest.mark.parametrize(
+    ("held", "faults_a_second", "steps_a_second", "lasted"),
+    [(995, 50, 0, True), (980, 50, 0, False), (995, 0, 0, False), (995, 50, 0.2, False)],
+)
+def test_thrashing_takes_a_full_limit_faults_and_no_step(
+    tmp_path, held, faults_a_second, steps_a_second, lasted
+):
+    thrashing, found = Thrashing(Cgroup(tmp_path, 2), 1000), []
+    for second in range(30):
+        stat = f"anon {held}\npgmajfault {second * faults_a_second}\n"
+        (tmp_path / "memory.stat").write_text(stat)
+        step = int(second * steps_a_second)
+        found.append(thrashing.has_lasted(Sample(second, held, held, 0, 1, 1, 3, 0, held, step)))
+    assert found == [False] * 10 + [lasted] * 20
 
 
 def test_a_spike_that_the_watchdog_misses_is_no_success(tmp_path):

@@ -55,7 +55,7 @@ class FailureRecord(Fields):
     line: str | None = None
     cause: str | None = None
     advice: str | None = None
-    proof: str | None = None  # of an OOM: kernel, allocator, watchdog or peak
+    proof: str | None = None  # of an OOM: kernel, allocator, watchdog, peak or thrashing
     time_s: float | None = None
     step: int | None = None  # the one that was running
     phase: str | None = None  # the one that the job marked, or else the traceback's

@@ -74,6 +74,11 @@ class Cgroup:
     def oom_kills(self) -> int:
         return cgroups.oom_kills(self.path, self.version) or 0
 
+    def major_faults(self) -> int:
+        """How often a page had to be read from disk. v1 lists its own count before the total."""
+        counts = re.findall(rb"pgmajfault (\d+)", self._read("memory.stat"))
+        return int(counts[-1]) if counts else 0
+
     def limit(self) -> int | None:
         """The tightest limit on this cgroup and those above it."""
         limits = [hierarchy.lowest(_NAMES[self.version].limit, cgroups.lineage(self.path))]

@@ -31,6 +31,7 @@ class Limit:
         self._kills_before = self._kills()
         self._shared = _SharedCounter(around) if around and around_bytes else None
         kept_by = self._exclusive if _keeps(self._exclusive, wanted) else None
+        self.kept_by = kept_by
         self.watchdog_bytes = None if kept_by else wanted
         self.meter = CgroupMeter(kept_by) if kept_by else meter_without_cgroup(wanted)
 

@@ -12,6 +12,7 @@ from oomkit.sizes import MIB, format_size
 _HOST_OOMS = {
     "kernel": "Killed by the kernel's OOM killer at",
     "watchdog": "Killed by the supervisor's watchdog at",
+    "thrashing": "Ended by the supervisor, as the kernel kept reading its pages back from disk at",
     "peak": "A spike between two looks of the watchdog went past",
 }
 

@@ -9,11 +9,13 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
+from oombench.formats.timeline import Sample
 from oombench.supervisor import leftovers, shm, signals
 from oombench.supervisor.child import Child
 from oombench.supervisor.job import LOG_FILE, Job
 from oombench.supervisor.loop import TERM_GRACE_S, Interrupted, Supervision
 from oombench.supervisor.output import Output
+from oombench.supervisor.thrashing import Thrashing
 from oomkit.sizes import MIB
 
 
@@ -36,6 +38,8 @@ class OfTrial(Supervision):
             replace(job, variables={"TMPDIR": str(temporary), **job.variables}), cleanup
         )
         self._output = Output(job.folder / LOG_FILE)
+        group, limit = self.limit.kept_by, self.limit.bytes
+        self._thrashing = Thrashing(group, limit) if group and limit else None
 
     def _shm(self) -> shm.Shm:
         job = self.job
@@ -55,6 +59,10 @@ class OfTrial(Supervision):
             raise Interrupted("the harness has gone")
         if received and received.number in signals.ENDING:
             raise Interrupted(f"stopped by {signal.Signals(received.number).name}")
+
+    def _after_sample(self, sample: Sample) -> None:
+        if self._thrashing and self._thrashing.has_lasted(sample):
+            self._note_oom("thrashing")
 
     def _finish(self) -> None:
         is_orderly = self.ending.wall_s and not self.ending.oom_proof
