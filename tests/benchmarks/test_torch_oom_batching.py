@@ -95,6 +95,8 @@ def found(run_in, tmp_path_factory):
     data = tmp_path_factory.mktemp("data") / "lengths.csv"
     data.write_text("source,target\n" + "".join(f"{a},{b}\n" for a, b in LENGTHS))
     cases = {name: DEFINITION["cases"][name] for name in CASES}
+    # At 16 MiB its first batch is so near the cap that it may fit twice, and not a third time.
+    cases["first-batch"] = {**cases["first-batch"], "params": {"budget": "24MiB"}}
     arguments = json.dumps([{**DEFINITION["params"], **TINY}, cases, str(data)])
     variables = {**DEFINITION["variables"], "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     done = run_in("torch", SCRIPT, arguments, env=variables, timeout=900)

@@ -141,7 +141,7 @@ def test_a_kept_benchmark_keeps_its_records_and_its_machine(tmp_path):
     assert re.findall(r"\w+ CPU|Benchmarks \| \w+", provenance) == [
         *("New CPU", "Benchmarks | again", "Old CPU", "Benchmarks | kept")
     ]
-    assert compare(load_run(first), run).warnings == []
+    assert compare(load_run(first), run).warnings == ["Only in the new run: again loop (old, cpu)."]
 
 
 def test_runs_of_other_profiles_are_not_joined(tmp_path):

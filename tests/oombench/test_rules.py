@@ -86,7 +86,11 @@ def test_evidence(scope, template, text):
             "lower('loop', 'gc', 'wall_s')",
             "did not both finish",
         ),
-        (standard(), "lower('fast', 'gc', 'cpu_s', by=3.9)", "across 3.9×; about 13 repeats"),
+        (
+            standard(),
+            "lower('fast', 'gc', 'cpu_s', by=3.9)",
+            "across 3.9×; if the value stays, about 13 repeats",
+        ),
         (standard(), "above(estimate('gc', 'cpu_s'), 8)", "over 200 repeats"),
         ([record("gc")], "above(estimate('gc', 'cpu_s'), 1)", "2 repeats"),
         ([record("gc")], "1 / 0", "ZeroDivisionError"),
