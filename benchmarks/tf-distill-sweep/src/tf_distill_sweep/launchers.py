@@ -22,6 +22,7 @@ from oomkit import devices, sweep, trial
 from tf_distill_sweep.data import load_split
 
 Done = Callable[[int], None]  # is told the id of the process that ran a point
+PRELOAD = ["tensorflow", __name__]  # the same for each server, and what the plain fork inherits
 
 
 def touch(images: Any, device: str) -> int:
@@ -37,7 +38,7 @@ def with_sweep(arguments: dict[str, Any], count: int, done: Done) -> None:
         touch,
         [{}] * count,
         shared=arguments,
-        preload=["tensorflow"],
+        preload=PRELOAD,
         on_result=lambda result: done(result.unwrap()),
     )
 
@@ -61,7 +62,7 @@ def with_fork(arguments: dict[str, Any], count: int, done: Done) -> None:
 
 def with_pool(arguments: dict[str, Any], count: int, done: Done, method: str = "spawn") -> None:
     context = multiprocessing.get_context(method)
-    context.set_forkserver_preload(["tensorflow", __name__])
+    context.set_forkserver_preload(PRELOAD)
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         for _ in range(count):
             done(pool.submit(touch, **arguments).result())
