@@ -319,6 +319,14 @@ def test_a_leak_that_stalls_at_the_limit():
     assert judge(timeline(10, lambda t: 100 * min(t, 6.5)), died=True).leak is True
 
 
+@pytest.mark.parametrize(("limit_mib", "leak"), [(3072, True), (8192, False)])
+def test_a_long_stall_at_the_limit_is_no_work_after_the_last_mark(limit_mib, leak):
+    samples = timeline(110, lambda t: 600 + 200 * min(t, 12), step=lambda t: every(2)(min(t, 11)))
+    verdict = judge(samples, died=True, limit=limit_mib * MIB)
+    assert verdict.leak is leak
+    assert verdict.bytes_per_step == (pytest.approx(400 * MIB) if leak else None)
+
+
 @pytest.mark.parametrize("start_s", [29_000, 34_000])
 def test_a_leak_in_the_last_hours_of_a_night(start_s):
     samples = timeline(36_000, lambda t: 4000 + max(0, t - start_s), interval_s=5)

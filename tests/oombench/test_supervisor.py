@@ -111,15 +111,21 @@ while True:
 
 
 @pytest.mark.parametrize(
-    ("held", "faults_a_second", "steps_a_second", "lasted"),
-    [(995, 50, 0, True), (980, 50, 0, False), (995, 0, 0, False), (995, 50, 0.2, False)],
+    ("held", "rest", "faults_a_second", "steps_a_second", "lasted"),
+    [
+        (995, "file", 50, 0, True),
+        (975, "pagetables", 50, 0, True),
+        (975, "file", 50, 0, False),
+        (995, "file", 0, 0, False),
+        (995, "file", 50, 0.2, False),
+    ],
 )
 def test_thrashing_takes_a_full_limit_faults_and_no_step(
-    tmp_path, held, faults_a_second, steps_a_second, lasted
+    tmp_path, held, rest, faults_a_second, steps_a_second, lasted
 ):
     thrashing, found = Thrashing(Cgroup(tmp_path, 2), 1000), []
     for second in range(30):
-        stat = f"anon {held}\npgmajfault {second * faults_a_second}\n"
+        stat = f"anon {held}\n{rest} {1000 - held}\npgmajfault {second * faults_a_second}\n"
         (tmp_path / "memory.stat").write_text(stat)
         step = int(second * steps_a_second)
         found.append(thrashing.has_lasted(Sample(second, held, held, 0, 1, 1, 3, 0, held, step)))

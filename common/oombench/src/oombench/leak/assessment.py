@@ -40,9 +40,9 @@ class Assessment(NamedTuple):
         return asdict(self.growth)
 
 
-def assess(samples: Sequence[Sample], *, died: bool) -> Assessment:
-    """`died` says that the job ran out of memory at its end."""
-    stretch = working_stretch(samples, died=died)
+def assess(samples: Sequence[Sample], *, died: bool, limit: int | None = None) -> Assessment:
+    """`died` says that the job ran out of memory at its end, and `limit` how much it had."""
+    stretch = working_stretch(samples, died=died, limit=limit)
     if len(stretch.points) < 2:
         reason = _sentence(None, "no work was seen after start-up", stretch)
         return Assessment(None, reason, ["spike"] if died and stretch.surge else [], None, None, {})

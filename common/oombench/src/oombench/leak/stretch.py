@@ -15,6 +15,7 @@ _PAUSE_S = 2.0  # longer than an import waits for its next library, or a loop fo
 _SETTLING_S = 1.1, 1.5  # of CPU time, for a framework to load its last modules, and to exit
 _EXIT_SHARE = 0.2  # a fall in this last share of the run is the job freeing what it holds
 _FILLING_BYTES_PER_S = 300 * MIB  # of CPU time: a job that keeps this much does nothing else
+_FULL_SHARE = 0.95  # of the limit; the rest is the kernel's, such as the page tables of workers
 
 Samples = Sequence[Sample]
 
@@ -42,10 +43,10 @@ class Stretch(NamedTuple):
         return self._replace(positions=self.positions[start:end], points=self.points[start:end])
 
 
-def working_stretch(samples: Samples, *, died: bool) -> Stretch:
+def working_stretch(samples: Samples, *, died: bool, limit: int | None = None) -> Stretch:
     thinned = samples[:: -1 - len(samples) // _MOST_SAMPLES][::-1]
     alive = list({sample.time_s: sample for sample in thinned if sample.processes}.values())
-    if by_step := _by_step(alive, died=died):
+    if by_step := _by_step(alive, died=died, limit=limit):
         return by_step
     running = _before_exit(*_after_start_up(alive), died=died) if alive else []
     working = _before_idling(running)
@@ -55,12 +56,15 @@ def working_stretch(samples: Samples, *, died: bool) -> Stretch:
     return Stretch([sample.time_s for sample in working], working, False, idle_s, surge)
 
 
-def _by_step(samples: Samples, *, died: bool) -> Stretch | None:
+def _by_step(samples: Samples, *, died: bool, limit: int | None) -> Stretch | None:
     groups = [list(group) for step, group in groupby(samples, lambda s: s.step) if step]
     if len(groups) < FEWEST_STEPS:
         return None
     first_s, last_s = groups[0][0].time_s, groups[-1][0].time_s
-    if _before_idling(groups[-1])[-1].time_s - last_s > max(10.0, 2 * (last_s - first_s)):
+    after_s = _before_idling(groups[-1])[-1].time_s - last_s
+    if died and limit:
+        after_s -= _seconds_stalled(groups[-1], limit)
+    if after_s > max(10.0, 2 * (last_s - first_s)):
         return None  # most of the work came after the last mark
     points = [_lowest(group) if group[1:] else group[0] for group in groups[:-1]]
     # What follows the last mark is the exit, and even its first sample may be part of that.
@@ -71,6 +75,12 @@ def _by_step(samples: Samples, *, died: bool) -> Stretch | None:
         # Numbers may start again with each epoch.
         positions.append(positions[-1] + max(1, step - before if step > before else step))
     return Stretch(positions, points, by_step=True)
+
+
+def _seconds_stalled(samples: Samples, limit: int) -> float:
+    """At its limit a job may spin for minutes, reading its code back, before it is killed."""
+    full = _FULL_SHARE * limit
+    return sum(b.time_s - a.time_s for a, b in pairwise(samples) if a.host_bytes >= full)
 
 
 def _lowest(group: Samples) -> Sample:

@@ -44,6 +44,7 @@ class Usage(NamedTuple):
     shared_bytes: int
     other_bytes: int  # file cache and the kernel's own
     high_water_bytes: int | None  # of all of them together
+    kernel_bytes: int = 0  # the part of `other_bytes` that is no file cache
 
 
 @dataclass(frozen=True)
@@ -61,15 +62,16 @@ class Cgroup:
         shared = sizes.pop(b"shmem", 0)
         held = sizes.pop(b"rss" if self.version == 1 else b"anon") + shared
         # Not total usage less `held`: pages on their way in or out would count as cache.
-        other = sum(sizes.values()) - shared
+        cache = sizes.pop(b"cache" if self.version == 1 else b"file", 0) - shared
+        kernel = sum(sizes.values())
         if self.version == 1:
             with suppress(OSError):
-                other += int(self._read("memory.kmem.usage_in_bytes"))
+                kernel = int(self._read("memory.kmem.usage_in_bytes"))
         try:
             high_water = int(self._read(names.peak))
         except FileNotFoundError:  # v2 before Linux 5.19
             high_water = None
-        return Usage(held, shared, other, high_water)
+        return Usage(held, shared, cache + kernel, high_water, kernel)
 
     def oom_kills(self) -> int:
         return cgroups.oom_kills(self.path, self.version) or 0

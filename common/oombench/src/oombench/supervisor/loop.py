@@ -177,7 +177,7 @@ class Supervision(ABC):
         log = self.job.folder / LOG_FILE
         outcome, failure, reason = decide(ending, log, self.limit.bytes, self.events.skip_reason)
         moment = ending.oom_moment or self._moment(ending.wall_s)
-        assessment = assess(rows, died=outcome == "oom")
+        assessment = assess(rows, died=outcome == "oom", limit=self.limit.bytes)
         return Record(
             **vars(self.job.identity),
             outcome=outcome,

@@ -29,4 +29,7 @@ class Thrashing:
         if sample.host_bytes < _NEAR_SHARE * self._limit:
             return False
         before, self._faults = self._faults, self._group.major_faults()
-        return self._faults > before and self._group.usage().held_bytes >= FULL_SHARE * self._limit
+        usage = self._group.usage()
+        # The page tables of 30 forked workers take 2% of the limit.
+        is_full = usage.held_bytes + usage.kernel_bytes >= FULL_SHARE * self._limit
+        return self._faults > before and is_full
