@@ -34,6 +34,10 @@ from oombench.report.blocks import (
 from oombench.report.judged import JudgedStudy
 
 _LONGEST_LOG_LINE = 400
+_LEAKS_COLUMN = (
+    "“Leaks” reads the timeline alone, so a case that fills a buffer or moves on to larger "
+    "inputs may show yes."
+)
 _MOST_UNFOLDED_ROWS = 12
 _SAME_KIND_MAY_DIFFER_IN = {"title", "caption", "labels", "cases", "environments"}
 
@@ -178,6 +182,7 @@ def _trials(study: Study) -> Iterator[Block]:
         yield Fold(f"All {len(table.rows)} rows: medians, with 95% intervals", [table])
     else:
         yield table
+    yield Paragraph(_LEAKS_COLUMN, aside=True)
     yield Fold("What each case does", [_legend(study)])
 
 
