@@ -16,9 +16,9 @@ HARNESS = ROOT / "common/oombench/src/oombench"
 CLAIMS = {
     "tf-distill-sweep": 17,
     "torch-oom-batching": 11,
-    "paddle-reader": 10,
+    "paddle-reader": 11,
     "gpu-config": 14,
-    "input-pipeline": 7,
+    "input-pipeline": 8,
     "torch-memory": 18,
 }
 

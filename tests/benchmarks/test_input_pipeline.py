@@ -162,5 +162,5 @@ def test_the_race_times_every_file_and_compares_pixels(tmp_path, monkeypatch):
 
 def test_the_claims_have_sound_rules():
     definition = catalog.load(FOLDER).definition
-    assert len(definition.claims) == 7
+    assert len(definition.claims) == 8
     assert rules.check(definition) == []

@@ -217,7 +217,7 @@ def test_cgroup_v2_files_are_read_as_the_kernel_documents_them(tmp_path):
     }.items():
         (tmp_path / name).write_text(text)
     group = Cgroup(tmp_path, 2)
-    assert (group.usage(), group.oom_kills(), group.limit()) == ((120, 20, 60, None), 1, None)
+    assert (group.usage(), group.oom_kills(), group.limit()) == ((120, 20, 60, None, 10), 1, None)
 
 
 def test_a_fork_that_the_listing_missed_takes_no_memory_along():
