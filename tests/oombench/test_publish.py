@@ -14,7 +14,7 @@ from oombench.analysis.claims import judge
 from oombench.analysis.compare import compare
 from oombench.analysis.studies import studies_of
 from oombench.errors import UserError
-from oombench.formats.manifest import BenchmarkEntry, Options
+from oombench.formats.manifest import BenchmarkEntry, Installation, Options
 from oombench.formats.record import FailureRecord
 from oombench.formats.run import load_run
 from oombench.machine import names
@@ -172,6 +172,35 @@ def test_new_cases_go_beside_a_benchmarks_others(tmp_path):
     assert "at commit c" in (destination / "report.md").read_text()
     with pytest.raises(UserError, match="ran on A CPU"):
         publish(run("d", "thread", "ok", "Other CPU"), destination, keep_others=True)
+
+
+def test_each_joined_case_is_described_as_it_ran(tmp_path):
+    changed = (
+        DEFINITION.replace("A plain loop", "A longer loop")
+        .replace("A thread a point", "Two threads")
+        .replace("fewer images", "more points")
+    )
+    first = store(tmp_path / "a", [record(c, folder=f"trials/{c}") for c in ("loop", "thread")])
+    installed = {"environments": {"new-cpu": Installation("3.12")}}
+    later = store(tmp_path / "b", [record("loop", folder="trials/loop")], changed, entry=installed)
+    for run in (first, later):
+        publish(run.path, tmp_path / "published", keep_others=True)
+    entry = load_run(tmp_path / "published").manifest.benchmarks["demo"]
+    summaries = [entry.definition.cases[case].summary for case in ("loop", "thread")]
+    assert summaries == ["A longer loop", "A thread a point"]
+    assert entry.definition.profiles["standard"].note == "more points"
+    assert entry.environments["new-cpu"].python == "3.12"
+
+
+def test_a_run_whose_cases_were_all_replaced_leaves_the_provenance(tmp_path):
+    for commit, cases in (("a", ["loop", "thread"]), ("b", ["loop"]), ("c", ["thread"])):
+        trials = [record(case, folder=f"trials/{case}") for case in cases]
+        run = store(tmp_path / commit, trials, machine={"commit": commit})
+        publish(run.path, tmp_path / "published", keep_others=True)
+    manifest = load_run(tmp_path / "published").manifest
+    assert manifest.provenance_of("demo").commit == "c"
+    added = manifest.benchmarks["demo"].added
+    assert [(a.cases, a.provenance.commit) for a in added] == [(["loop"], "b")]
 
 
 def test_times_of_two_runs_are_never_joined_in_one_figure(tmp_path):

@@ -60,7 +60,7 @@ class Installation:
 
 @dataclass
 class AddedCases:
-    """Cases that `publish --keep-others` put beside a benchmark's others, from a later run."""
+    """Cases that `publish --keep-others` put beside a benchmark's others, from another run."""
 
     cases: list[str]  # their names
     provenance: Provenance  # of that run
@@ -83,7 +83,7 @@ class BenchmarkEntry:
     environments: dict[str, Installation] = field(default_factory=dict)
     # if `publish --keep-others` kept it from another run: that run's
     provenance: Provenance | None = None
-    added: list[AddedCases] = field(default_factory=list)  # cases that later runs put into it
+    added: list[AddedCases] = field(default_factory=list)  # cases that other runs put into it
 
     def other_inputs(self, other: "BenchmarkEntry") -> list[str]:
         """What keeps the trials of the two from being repeats of one another."""

@@ -131,7 +131,9 @@ def _others(run: StoredRun, destination: Path) -> list[StoredRun]:
     }
     for name in entries.keys() & run.definitions.keys():
         _refuse_mixed_timings(run, name, records)
-        entries[name] = run.manifest.benchmarks[name] = _with_cases_of(run, name, entries[name])
+        staying = {record.case for record in records if record.benchmark == name}
+        entries[name] = _with_cases_of(run, name, entries[name], staying)
+        run.manifest.benchmarks[name] = entries[name]
     kept = replace(old, manifest=replace(old.manifest, benchmarks=entries), records=records)
     return [kept] if entries else []
 
@@ -155,8 +157,10 @@ def _refuse_mixed_timings(run: StoredRun, name: str, kept: list[Record]) -> None
             )
 
 
-def _with_cases_of(run: StoredRun, name: str, old: BenchmarkEntry) -> BenchmarkEntry:
-    """The published benchmark, with the run's cases in it, and judged by the run's claims."""
+def _with_cases_of(
+    run: StoredRun, name: str, old: BenchmarkEntry, staying: set[str]
+) -> BenchmarkEntry:
+    """The run's benchmark, with the published cases that stay, each described as it ran."""
     new, origin = run.manifest.benchmarks[name], run.manifest.provenance_of(name)
     if old.provenance and describe_machine(old.provenance) != describe_machine(origin):
         raise UserError(
@@ -164,13 +168,24 @@ def _with_cases_of(run: StoredRun, name: str, old: BenchmarkEntry) -> BenchmarkE
             "--keep-others can't put these beside them",
             "Run the whole benchmark, or publish to a new folder.",
         )
-    cases = sorted({record.case for record in run.records if record.benchmark == name})
-    added = [replace(a, cases=[case for case in a.cases if case not in cases]) for a in old.added]
-    added += [
-        AddedCases(cases, origin, new.source_digest, new.lock_digests, new.data, new.settings)
-    ]
-    definition = old.definition.judged_as(new.definition)
-    return replace(old, definition=definition, added=[a for a in added if a.cases])
+    described = {
+        "cases": new.definition.cases | {case: old.definition.cases[case] for case in staying},
+        "environments": old.definition.environments | new.definition.environments,
+    }
+    added = [replace(a, cases=[case for case in a.cases if case in staying]) for a in old.added]
+    added = [a for a in added if a.cases]
+    base = replace(new, provenance=origin)
+    if staying.difference(*(a.cases for a in added)):  # Some of the first run's cases are left.
+        cases = sorted({record.case for record in run.records if record.benchmark == name})
+        inputs = new.source_digest, new.lock_digests, new.data, new.settings
+        base, added = old, [*added, AddedCases(cases, origin, *inputs)]
+    return replace(
+        base,
+        definition=new.definition.model_copy(update=described),
+        code=old.code | new.code,
+        environments=old.environments | new.environments,
+        added=added,
+    )
 
 
 def _copy(parts: Sequence[StoredRun], target: Path, order: Iterable[str]) -> None:
