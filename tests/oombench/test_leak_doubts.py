@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -218,6 +219,7 @@ def stored(leak, steps, mib_a_step, outcome="ok"):
         ([stored(True, 4, 61)], "can't tell"),
         ([stored(True, 4, 594, "oom")], "yes"),
         ([stored(False, 6, 0)], "no"),
+        ([replace(stored(True, None, 0), growth=Growth(bytes_per_s=MIB))], "grew"),
         ([stored(False, 25, 0), stored(None, 25, 1)], "no, can't tell"),
     ],
 )

@@ -28,7 +28,6 @@ FAILURE_FIELDS = {
     "requested_bytes": "requested_bytes",
 }
 NAMES = sorted({"leak", *_FIELDS, *_GROWTH, *_COMPANIONS, *FAILURE_FIELDS})  # that `measure` knows
-_LEAK_WORDS = (True, "yes"), (False, "no"), (None, "can't tell")
 _OOM_NAMES = {"device_oom": "device OOM", "shm_exhausted": "/dev/shm full"}
 
 
@@ -60,8 +59,15 @@ def leak(record: Record) -> bool | None:
 
 def leaks(records: Sequence[Record]) -> str:
     """Such as "yes", or "no, can't tell" where the repeats disagree."""
-    verdicts = {leak(record) for record in records if record.outcome != "skipped"}
-    return ", ".join(word for verdict, word in _LEAK_WORDS if verdict in verdicts) or units.UNKNOWN
+    words = {leak_word(record) for record in records if record.outcome != "skipped"}
+    return ", ".join(sorted(words, reverse=True)) or units.UNKNOWN
+
+
+def leak_word(record: Record) -> str:
+    """A case that marks no steps may load, or do several things in turn, so it only "grew"."""
+    if (verdict := leak(record)) is None:
+        return "can't tell"
+    return "no" if not verdict else "yes" if record.steps else "grew"
 
 
 def numbers(records: Sequence[Record], name: str) -> list[float]:

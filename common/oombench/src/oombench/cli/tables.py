@@ -49,10 +49,10 @@ def _outcome_cells(group: Sequence[Record]) -> list[str | Text]:
         outcome.append(f" at step {group[0].failure.step}")
     peaks = [r.peak_host_bytes for r in group if r.peak_host_bytes is not None]
     times = [r.wall_s for r in group if r.wall_s is not None]
-    leaks = {measures.leak(r) for r in group if r.outcome != "skipped"}
+    leaks = {measures.leak_word(r) for r in group if r.outcome != "skipped"}
     return [
         outcome,
         format_size(statistics.median(peaks)) if peaks else "",
         f"{statistics.median(times):.1f} s" if times else "",
-        "yes" if leaks == {True} else "no" if leaks == {False} else "?" if leaks else "",
+        "?" if len(leaks) > 1 or "can't tell" in leaks else "".join(leaks),
     ]
