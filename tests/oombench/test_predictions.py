@@ -85,6 +85,15 @@ def test_a_case_is_predicted_with_the_parameters_of_its_own_trial(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("beside", "predicted"), [([], ["loop", "gc"]), (["fast"], ["loop", "gc"]), (["gc"], ["gc"])]
+)
+def test_chosen_without_its_cases_it_predicts_them_all(tmp_path, beside, predicted):
+    request = plan.Request("standard", cases=["guess", *beside], environments=["old"])
+    trials = plan.plan([benchmark_of(PREDICTING, tmp_path)], request)
+    assert [list(t.params["predicts"]) for t in trials if t.case == "guess"] == [predicted]
+
+
+@pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ('["loop", "gc"] }', '["lop"] }', "cases.guess.predicts.tensors_bytes: .*'lop'"),

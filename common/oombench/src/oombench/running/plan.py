@@ -210,11 +210,13 @@ def _to_predict(predictor: Trial, request: Request) -> Params:
     """How each of its cases runs in its place, in so far as that differs from its own trial."""
     benchmark, wanted = predictor.benchmark, predictor.definition.predicts
     place = predictor.environment, predictor.device
+    named = {name for cases in wanted.values() for name in cases}
+    chosen = named.intersection(request.cases) or named
     found: Params = {}
     for name, case in benchmark.definition.cases.items():
         metrics = [metric for metric, cases in wanted.items() if name in cases]
-        is_chosen = name in (request.cases or [name]) and not case.predicts
-        if metrics and is_chosen and _runs_on(benchmark.definition, name, *place, request):
+        is_chosen = name in chosen and not case.predicts
+        if is_chosen and _runs_on(benchmark.definition, name, *place, request):
             params = _first_trial(benchmark, name, *place, request).params
             found[name] = {
                 "command": [*case.arguments],
