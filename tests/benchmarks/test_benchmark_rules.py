@@ -42,7 +42,7 @@ def growing(case, mebibytes, outcome="ok", **fields):
 @pytest.mark.parametrize(
     ("points", "expected", "words"),
     [
-        ([0.4, 0.6, 0.8, 0.6], "holds", "Test accuracy"),
+        ([0.4, 0.6, 0.8, 0.6], "holds", "+0.60 points (+0.34 to +0.86)"),
         ([0.2, 0.3, 0.2, 0.3], "fails", "No effect."),
         ([-1.0, -1.2, -0.8, -1.0], "fails", "It is worse."),
         ([-0.5, 1.5, 0.0, 1.0], "inconclusive", "repeats would decide it"),

@@ -199,6 +199,16 @@ def test_the_line_that_cures_is_marked(out):
     assert [Page(line).text.strip() for line in marked] == ["collect()"]
 
 
+def test_a_function_that_fault_and_cure_both_call_is_shown_once(tmp_path):
+    run = store(tmp_path / "run", [record("loop", "oom"), record("gc")])
+    code = run.manifest.benchmarks["demo"].code
+    code["loop"] += "\n\ndef of_both():\n    pass"
+    code["gc"] += "\n\ndef of_both():\n    pass\n\ndef of_the_cure():\n    pass"
+    write_report([run], tmp_path / "out")
+    own, _, shared = (tmp_path / "out/report-of-demo.html").read_text().partition("What both call")
+    assert "of_the_cure" in own and "of_both" not in own and shared.count("of_both") == 1
+
+
 def test_remedy_by_version(out):
     text = (out / "report.md").read_text()
     assert "| Case | Framework 1 | Framework 2 |" in text

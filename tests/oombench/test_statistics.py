@@ -68,6 +68,15 @@ def test_the_repeats_that_are_said_to_decide_do_so():
     assert statistics.mean(values * 3).is_above(10)
 
 
+def test_a_value_near_the_threshold_is_decided_by_the_least_that_matters():
+    values = [-2.0, -1.0, 0.0, 1.0, 2.0]
+    with pytest.raises(statistics.Undecided, match="about 13 repeats"):
+        statistics.mean(values).is_above(0, least=1)
+    with pytest.raises(statistics.Undecided, match="over 200 repeats"):
+        statistics.mean(values).is_above(0)
+    assert not statistics.mean(values * 3).is_above(0, least=1)
+
+
 @pytest.mark.parametrize(
     ("name", "value", "written"),
     [

@@ -103,9 +103,12 @@ class Scope:
         values, _ = self._comparable(case, case, name)
         return statistics.median(values).in_unit(units.unit_of(name))
 
-    def above(self, estimate: Estimate, threshold: float) -> bool:
-        """Whether it lies above. Undecided if it has no interval, or that reaches across."""
-        return estimate.is_above(threshold)
+    def above(self, estimate: Estimate, threshold: float, least: float | None = None) -> bool:
+        """Whether it lies above. Undecided if it has no interval, or that reaches across.
+
+        `least` is the smallest value that matters: if the interval ends before it, this is false.
+        """
+        return estimate.is_above(threshold, least)
 
     def ratio(self, a: str, b: str, name: str) -> Estimate:
         """An estimate of a over b.

@@ -40,22 +40,30 @@ class Estimate:
     def excludes(self, value: float) -> bool:
         return self.bounds is not None and not self.low <= value <= self.high
 
-    def is_above(self, threshold: float) -> bool:
-        """Undecided unless the whole interval is on one side."""
+    def is_above(self, threshold: float, least: float | None = None) -> bool:
+        """Undecided unless the whole interval is on one side, or it rules out exceeding `least`."""
+        if least is not None and self.high <= least:
+            return False
         if self.low <= threshold < self.high:
             write = units.WRITERS[self.unit]
+            ends = [threshold] if least is None or self.value >= least else [threshold, least]
             raise Undecided(
-                f"the interval reaches across {write(threshold)}; {self.what_decides(threshold)}"
+                f"the interval reaches across {write(threshold)}; {self.what_decides(*ends)}"
             )
         return self.low > threshold
 
-    def what_decides(self, threshold: float) -> str:
-        """The repeats at which the interval would end before `threshold`, if the value stayed."""
-        reach = abs((self.high if threshold > self.value else self.low) - self.value)
+    def what_decides(self, *ends: float) -> str:
+        """The repeats at which the interval would stop short of an end, if the value stayed."""
         repeats = max(self.repeats, 2)
-        spread = reach * math.sqrt(repeats) / _t_quantile(repeats - 1)
+        shares = (
+            (end - self.value) / ((self.high if end > self.value else self.low) - self.value)
+            for end in ends
+            if end != self.value
+        )
+        left = max(shares, default=0)  # of the interval's width
+        reach = _t_quantile(repeats - 1) / math.sqrt(repeats)
         for more in range(repeats + 1, _MOST_REPEATS_ADVISED + 1):
-            if _t_quantile(more - 1) * spread / math.sqrt(more) < abs(threshold - self.value):
+            if _t_quantile(more - 1) / math.sqrt(more) < left * reach:
                 return f"if the value stays, about {more} repeats would decide it"
         return f"if the value stays, over {_MOST_REPEATS_ADVISED} repeats would be needed"
 

@@ -1,5 +1,6 @@
 """A benchmark's section: its problem, the faulty and the cured code, charts, verdicts, trials."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -38,7 +39,8 @@ from oombench.report.judged import JudgedStudy
 _LONGEST_LOG_LINE = 400
 _LEAKS_COLUMN = (
     "“Leaks” reads the timeline alone, so a case that fills a buffer or moves on to larger "
-    "inputs may show yes. “Can't tell” is a trial that was too short, or rose too unevenly."
+    "inputs may show yes, or “grew” if it marks no steps. “Can't tell” is a trial that was too "
+    "short, or rose too unevenly."
 )
 _READINGS = " Later steps are read less often, so a reading there may fall inside a step."
 _MOST_UNFOLDED_ROWS = 12
@@ -69,16 +71,22 @@ def section(judged: JudgedStudy) -> Iterator[Block]:
 def _code(study: Study, fault: str, cure: str) -> Iterator[Block]:
     definition, code = study.definition, study.entry.code
     sides = ((fault, Badge("fault", "bad")), (cure, Badge("cure", "good")))
+    functions = {name: re.split(r"\n\n(?=def )", source) for name, source in code.items()}
+    helpers = [functions.get(name, [])[1:] for name in (fault, cure)]
+    shared = [helper for helper in helpers[0] if helper in helpers[1]]
     panes = []
     for name, mark in sides:
         if name and name in code:
+            own = "\n\n".join(each for each in functions[name] if each not in shared)
             case = definition.cases[name]
             settings = ", ".join(f"{key} = {value!r}" for key, value in case.params.items())
             title: list[Inline] = [mark, " ", Mono(name), ": ", sentence(case.summary)]
-            source = f"# With {settings}\n{code[name]}" if settings else code[name]
+            source = f"# With {settings}\n{own}" if settings else own
             panes.append(Pane(source, "python", title))
     if panes:
         yield Code(panes)
+    if shared:
+        yield Fold("What both call", [Code([Pane("\n\n".join(shared), "python")])])
 
 
 def _charts(judged: JudgedStudy) -> Iterator[Block]:
