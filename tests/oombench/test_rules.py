@@ -89,7 +89,7 @@ def test_evidence(scope, template, text):
         (
             standard(),
             "lower('fast', 'gc', 'cpu_s', by=3.9)",
-            "across 3.9×; if the value stays, about 13 repeats",
+            "across 3.9×; if the value stays, about 20 repeats",
         ),
         (standard(), "above(estimate('gc', 'cpu_s'), 8)", "over 200 repeats"),
         ([record("gc")], "above(estimate('gc', 'cpu_s'), 1)", "2 repeats"),

@@ -68,6 +68,15 @@ def test_the_repeats_that_are_said_to_decide_do_so():
     assert statistics.mean(values * 3).is_above(10)
 
 
+def test_the_repeats_that_are_said_to_decide_a_ratio_do_so():
+    a, b = [2.0, 4.0, 6.0, 12.0, 20.0], [1.0, 1.5, 2.0, 4.0, 9.0]
+    said = statistics.ratio(a, b).what_decides(1.5)
+    needed = int(said.partition("about ")[2].split()[0])
+    # Copies scatter less than new repeats would, by 4 to 5.
+    assert statistics.ratio(a * (needed // 4), b * (needed // 4)).is_above(1.5)
+    assert statistics.ratio(a * (needed // 8), b * (needed // 8)).low < 1.5
+
+
 def test_a_value_near_the_threshold_is_decided_by_the_least_that_matters():
     values = [-2.0, -1.0, 0.0, 1.0, 2.0]
     with pytest.raises(statistics.Undecided, match="about 13 repeats"):

@@ -131,7 +131,10 @@ class Scope:
 
     def column(self, case: str, table: str, name: str) -> list[Any]:
         """One column of those rows, as a list. Undecided if there are none."""
-        return [row.get(name) for row in self._rows(case, table, name)]
+        rows = self._rows(case, table, name)
+        if not any(name in row for row in rows):
+            raise Undecided(f"`{case}` reported no `{name}` in `{table}`")
+        return [row.get(name) for row in rows]
 
     def interval(self, values: Iterable[Any]) -> Estimate:
         """An estimate of the mean of these numbers. Undecided if there are none."""

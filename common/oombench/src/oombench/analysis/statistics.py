@@ -28,6 +28,8 @@ class Estimate:
     bounds: Bounds | None = None
     unit: str = "count"
     repeats: int = 0  # behind the interval; of two cases, the fewer
+    freedom_a_repeat: float = 1.0  # Student's degrees; up to 2 where two cases are compared
+    is_on_logarithms: bool = False
 
     @property
     def low(self) -> float:
@@ -53,17 +55,20 @@ class Estimate:
         return self.low > threshold
 
     def what_decides(self, *ends: float) -> str:
-        """The repeats at which the interval would stop short of an end, if the value stayed."""
+        """The repeats at which the interval would miss one of `ends`, if the value stayed."""
+        scale = math.log if self.is_on_logarithms and min(self.low, *ends) > 0 else float
+        low, high = scale(self.low), scale(self.high)
+        # A median and its interval's middle may differ, and both must stay clear.
+        lower, upper = sorted([scale(self.value), (low + high) / 2])
+        gap = max(max(lower - scale(end), scale(end) - upper) for end in ends)
+        share = 2 * gap / (high - low)
         repeats = max(self.repeats, 2)
-        shares = (
-            (end - self.value) / ((self.high if end > self.value else self.low) - self.value)
-            for end in ends
-            if end != self.value
-        )
-        left = max(shares, default=0)  # of the interval's width
-        reach = _t_quantile(repeats - 1) / math.sqrt(repeats)
+
+        def width(count: int) -> float:
+            return _t_quantile(self.freedom_a_repeat * (count - 1)) / math.sqrt(count)
+
         for more in range(repeats + 1, _MOST_REPEATS_ADVISED + 1):
-            if _t_quantile(more - 1) / math.sqrt(more) < left * reach:
+            if width(more) < share * width(repeats):
                 return f"if the value stays, about {more} repeats would decide it"
         return f"if the value stays, over {_MOST_REPEATS_ADVISED} repeats would be needed"
 
@@ -110,8 +115,9 @@ def mean(values: Sequence[float]) -> Estimate:
 def median(values: Sequence[float]) -> Estimate:
     """The median. Times and sizes scatter by a factor, so the interval is taken on logarithms."""
     centre = statistics.median(values)
-    bounds = mean(values).bounds if min(values) <= 0 else _exponential(mean(_logs(values)).bounds)
-    return Estimate(centre, _holding(bounds, centre), repeats=len(values))
+    if min(values) <= 0:
+        return _around(centre, mean(values))
+    return _around(centre, _exponential(mean(_logs(values))))
 
 
 def difference(a: Sequence[float], b: Sequence[float]) -> Estimate:
@@ -125,7 +131,8 @@ def difference(a: Sequence[float], b: Sequence[float]) -> Estimate:
     share = of_a / (of_a + of_b)
     freedom = 1 / (share**2 / (len(a) - 1) + (1 - share) ** 2 / (len(b) - 1))
     margin = _t_quantile(freedom) * math.sqrt(of_a + of_b)
-    return Estimate(centre, (centre - margin, centre + margin), repeats=min(len(a), len(b)))
+    bounds, repeats = (centre - margin, centre + margin), min(len(a), len(b))
+    return Estimate(centre, bounds, repeats=repeats, freedom_a_repeat=freedom / (repeats - 1))
 
 
 def ratio(a: Sequence[float], b: Sequence[float]) -> Estimate:
@@ -135,8 +142,7 @@ def ratio(a: Sequence[float], b: Sequence[float]) -> Estimate:
     centre = statistics.median(a) / statistics.median(b)
     if min(*a, *b) <= 0:
         return Estimate(centre, None, "ratio")
-    bounds = _exponential(difference(_logs(a), _logs(b)).bounds)
-    return Estimate(centre, _holding(bounds, centre), "ratio", min(len(a), len(b)))
+    return _around(centre, _exponential(difference(_logs(a), _logs(b)))).in_unit("ratio")
 
 
 def is_lower(a: Sequence[float], b: Sequence[float], by: float = 1.0) -> bool:
@@ -163,11 +169,14 @@ def _logs(values: Sequence[float]) -> list[float]:
     return [math.log(value) for value in values]
 
 
-def _exponential(bounds: Bounds | None) -> Bounds | None:
+def _exponential(of_logs: Estimate) -> Estimate:
     # Two repeats that lie far apart would overflow.
-    return bounds and (math.exp(max(bounds[0], -700)), math.exp(min(bounds[1], 700)))
+    ends = of_logs.bounds
+    bounds = ends and (math.exp(max(ends[0], -700)), math.exp(min(ends[1], 700)))
+    return replace(of_logs, bounds=bounds, is_on_logarithms=True)
 
 
-def _holding(bounds: Bounds | None, value: float) -> Bounds | None:
+def _around(value: float, of_mean: Estimate) -> Estimate:
     """The interval is centred on a mean, so with many skewed repeats it can miss the median."""
-    return bounds and (min(bounds[0], value), max(bounds[1], value))
+    ends = of_mean.bounds
+    return replace(of_mean, value=value, bounds=ends and (min(ends[0], value), max(ends[1], value)))

@@ -324,5 +324,5 @@ class Definition(_Section):
         kept = {
             name: getattr(today, name) | getattr(self, name) for name in ("cases", "environments")
         }
-        taken = {name: getattr(today, name) for name in (*JUDGING, "title", "story")}
+        taken = {name: getattr(today, name) for name in (*JUDGING, "title", "story", "credits")}
         return self.model_copy(update=kept | taken)

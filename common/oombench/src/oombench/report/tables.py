@@ -41,6 +41,8 @@ def _on_predictions(study: Study, keys: Sequence[Key], columns: Sequence[str]) -
     for key, name in product(keys, columns):
         if prediction := predictions.predicted(study, key, name):
             yield f"In brackets: {prediction.label}, from a dry run. It decides no claim."
+            if key[2] == "cpu":
+                yield "The figure before it was measured on the CPU."
         elif reason := predictions.why_none(study, key, name):
             yield f"There is no prediction for `{key[1]}`: {reason}"
 
