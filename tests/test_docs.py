@@ -122,6 +122,15 @@ FINDINGS = [
     {("lora-saves", "torch-long"): "fails"},
     {("evaluation-gathers", "torch"): "holds"},
     {("fixed-upstream", "paddle3"): "fails", ("drain-stops", "paddle3"): "holds"},
+    {("logits-dominate", "torch-large"): "holds"},
+    {("kbit-upcast-costs", "torch-large"): "holds"},
+    {("streaming-is-flat", "datasets5"): "fails", ("reshard-cures", "datasets5"): "holds"},
+    {
+        ("distillation-wins-small", "tf215"): "inconclusive",
+        ("distillation-wins", "tf215"): "inconclusive",
+        ("distillation-wins-large", "tf215"): "holds",
+        ("distillation-wins-untuned", "tf215"): "fails",
+    },
 ]
 
 
@@ -131,5 +140,5 @@ def test_the_readmes_findings_are_the_published_ones():
     for words, verdicts in zip(findings.split("\n- ")[1:], FINDINGS, strict=True):
         assert {key: claims[key].verdict for key in verdicts} == verdicts
         evidence = " ".join(claims[key].evidence for key in verdicts)
-        for figure in re.findall(r"[\d.]+ ?(?:[KMG]iB|%)|step \d+", " ".join(words.split())):
+        for figure in re.findall(r"[\d.]+ ?(?:[KMG]iB|%|points)|step \d+", " ".join(words.split())):
             assert figure in evidence
