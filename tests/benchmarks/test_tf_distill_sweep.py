@@ -39,12 +39,17 @@ for model in alone:
     for order in orders:
         model.fit(train.images[order], train.labels[order], 8, shuffle=False, verbose=0)
 decaying = models.classifier(start, models.decaying_rate(6))
-together = cohort.Cohort(start, [cohort.FROM_SCRATCH], decay_steps=6)
+together = cohort.Cohort([start], [cohort.FROM_SCRATCH], decay_steps=6)
 for order in orders:
     decaying.fit(train.images[order], train.labels[order], 8, shuffle=False, verbose=0)
     together.train_epoch(train, teacher_logits, order, 8)
 found["decayed"] = [flat(decaying.get_weights()), flat(together.weights_of(0))]
 students = [getattr(model, "student", model) for model in alone]
+found["other_start"] = flat(other := models.initial_weights(models.SWEPT_STUDENT, 3, seed=3))
+apart = models.classifier(other)
+for order in orders:
+    apart.fit(train.images[order], train.labels[order], 8, shuffle=False, verbose=0)
+students.append(apart)
 found["alone"] = [flat(student.get_weights()) for student in students]
 found["alone_accuracy"] = [
     np.mean(cohort.logits_of(student, train.images).argmax(-1) == train.labels)
@@ -53,10 +58,10 @@ found["alone_accuracy"] = [
 
 for name, groups in (("probed", cohort.groups_work()), ("one_by_one", False)):
     cohort.groups_work = lambda: groups
-    together = cohort.Cohort(start, [*points, cohort.FROM_SCRATCH])
+    together = cohort.Cohort([start] * 3 + [other], [*points, *[cohort.FROM_SCRATCH] * 2])
     for order in orders:
         together.train_epoch(train, teacher_logits, order, 8)
-    found[name] = [flat(together.weights_of(index)) for index in range(3)]
+    found[name] = [flat(together.weights_of(index)) for index in range(4)]
     found[name + "_accuracy"] = together.accuracies(train)
 np.savez(sys.argv[1], **found)
 """
@@ -88,6 +93,10 @@ for settings.seed in (0, 1):
     experiment.experiment(settings)
 speed.fast(settings)
 speed.graph_each(settings)
+settings.twin_pairs, settings.epochs = 3, 60
+# At alpha 1 a student is its twin, which only true pairs show.
+for settings.tested in ({"fixed": [0.0, 8.0]}, {"fixed": [1.0, 1.0]}):
+    experiment.retest(settings)
 
 train, teacher = data.load_split(settings.prepared, "train"), models.load_teacher(settings.prepared)
 cached = data.load_teacher_logits(settings.prepared)
@@ -139,7 +148,8 @@ def test_the_loss_matches_its_definition_with_the_squared_temperature(students):
 def test_a_cohort_gives_the_students_that_keras_trains_one_at_a_time(students, convolution):
     alone, size = students["alone"], np.linalg.norm
     # Adam magnifies rounding in gradients near 0, so the measure is the whole update.
-    errors = size(students[convolution] - alone, axis=1) / size(alone - students["start"], axis=1)
+    starts = [students["start"]] * 3 + [students["other_start"]]
+    errors = size(students[convolution] - alone, axis=1) / size(alone - starts, axis=1)
     assert errors.max() < 1e-3
     assert min(size(alone[0] - other) for other in alone[1:]) > 0.05 * size(
         alone[0] - students["start"]
@@ -151,7 +161,7 @@ def test_a_cohorts_learning_rate_decays_as_that_of_keras(students):
     (in_keras, in_cohort), size = students["decayed"], np.linalg.norm
     update = size(in_keras - students["start"])
     assert size(in_cohort - in_keras) < 1e-3 * update
-    assert size(students["alone"][-1] - in_keras) > 0.2 * update
+    assert size(students["alone"][2] - in_keras) > 0.2 * update
 
 
 def test_bad_data_is_reported_with_the_name_of_the_file(own_data):
@@ -174,10 +184,18 @@ def test_every_seed_is_tested_and_only_some_are_mapped(own_data):
     assert len(rows(own_data, "map")) == 4 and [*mapped] == [(1, 1), (0.5, 2), (0.1, 10), (0.9, 4)]
     assert len(rows(own_data, "curves")) == 2 * 2 * 2
     for table, point in (("fixed", (0.5, 2)), ("story", (0.1, 10))):
-        first, second = rows(own_data, table)
+        first, second = rows(own_data, table)[:2]
         assert (second["alpha"], second["temperature"]) == point
         gain = mapped[point]["accuracy_share"] - mapped[1, 1]["accuracy_share"]
         assert first["gain_share"] == mapped[point]["gain_share"] == gain
+
+
+def test_a_retest_pairs_each_student_with_its_twin_and_counts_their_mean_once(own_data):
+    pairs, (distilled, twinned) = rows(own_data, "pairs"), rows(own_data, "fixed")[2:]
+    gains = [pair["gain_share"] for pair in pairs]
+    assert distilled["gain_share"] == pytest.approx(np.mean(gains[:3])) and any(gains[:3])
+    assert [*gains[3:], twinned["gain_share"]] == [0] * 4
+    assert len({pair["scratch_share"] for pair in pairs[3:]}) > 1
 
 
 def test_one_graph_and_a_graph_each_report_every_point_alike(own_data):

@@ -26,13 +26,16 @@ USED_PIXELS = 30
 
 
 class Cohort:
-    """A student for each of `points`, all starting from `weights`.
+    """A student for each of `points`, each from its own weights in `starts`.
 
     With `decay_steps`, the learning rate falls to 0 along a cosine over so many steps.
     """
 
     def __init__(
-        self, weights: Sequence[Any], points: Sequence[Mapping[str, float]], decay_steps: int = 0
+        self,
+        starts: Sequence[Sequence[Any]],
+        points: Sequence[Mapping[str, float]],
+        decay_steps: int = 0,
     ) -> None:
         self._count = len(points)
         self._schedule = decaying_rate(decay_steps) if decay_steps else lambda _: LEARNING_RATE
@@ -40,14 +43,15 @@ class Cohort:
             tf.constant([[[point[name]]] for point in points], tf.float32)
             for name in ("alpha", "temperature")
         )
-        self._weights = [tf.Variable(array) for array in self._side_by_side(weights)]
+        self._weights = [tf.Variable(array) for array in _side_by_side(starts)]
         self._means = [tf.Variable(tf.zeros_like(weight)) for weight in self._weights]
         self._squares = [tf.Variable(tf.zeros_like(weight)) for weight in self._weights]
         self._steps = tf.Variable(0.0)
         self._convolve = _convolve if groups_work() else _convolve_each
 
         images = tf.TensorSpec([None, IMAGE_SIZE, IMAGE_SIZE, 3])
-        batch = [images, tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, len(weights[-1])])]
+        classes = len(starts[0][-1])
+        batch = [images, tf.TensorSpec([None], tf.int64), tf.TensorSpec([None, classes])]
         self._predict = tf.function(self._logits, [images], autograph=False)
         self._train = tf.function(self._step, batch, autograph=False)
 
@@ -66,13 +70,6 @@ class Cohort:
         return [
             *(np.split(array, self._count, -1)[student] for array in arrays[:CONVOLUTION_WEIGHTS]),
             *(array[student] for array in arrays[CONVOLUTION_WEIGHTS:]),
-        ]
-
-    def _side_by_side(self, weights: Sequence[Any]) -> list[Any]:
-        """Convolutions are joined along their output channels, dense layers along a new axis."""
-        return [
-            *(np.concatenate([array] * self._count, -1) for array in weights[:CONVOLUTION_WEIGHTS]),
-            *(np.stack([array] * self._count) for array in weights[CONVOLUTION_WEIGHTS:]),
         ]
 
     def _logits(self, images: tf.Tensor) -> tf.Tensor:
@@ -139,6 +136,15 @@ def groups_work() -> bool:
         return False
     # The tolerance allows for TensorFloat-32 on a GPU.
     return all(np.allclose(*pair, atol=0.02) for pair in zip(grouped, gradients(_convolve_each)))
+
+
+def _side_by_side(starts: Sequence[Sequence[Any]]) -> list[Any]:
+    """Convolutions are joined along their output channels, dense layers along a new axis."""
+    weights = list(zip(*starts))
+    return [
+        *(np.concatenate(arrays, -1) for arrays in weights[:CONVOLUTION_WEIGHTS]),
+        *(np.stack(arrays) for arrays in weights[CONVOLUTION_WEIGHTS:]),
+    ]
 
 
 def _convolve(maps: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:

@@ -97,7 +97,8 @@ def _train_cohorts(settings: trial.Settings, cohorts: list[list[dict[str, Any]]]
     weights = initial_weights(SWEPT_STUDENT, data.classes, settings.seed)
     with trial.phase("train"):
         for points in cohorts:
-            students, random = Cohort(weights, points), np.random.default_rng(settings.seed)
+            students = Cohort([weights] * len(points), points)
+            random = np.random.default_rng(settings.seed)
             for epoch in range(settings.epochs):
                 clock.on_epoch_begin(epoch)
                 order = random.permutation(len(teacher_logits))
