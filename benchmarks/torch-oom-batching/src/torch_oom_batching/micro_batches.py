@@ -13,7 +13,7 @@ from torch_oom_batching.corpus import PAD
 FIXED, SORTED = "fixed micro-batches", "sorted micro-batches"
 FLATTENED, HALVING = "flattened pieces", "halving"
 SIZES = (1, 2, 4, 8)
-TOKENS = (256, 512, 1024)
+TOKENS = (128, 192, 256, 384, 512, 1024)
 IGNORED = -100
 
 Texts = List[List[int]]
