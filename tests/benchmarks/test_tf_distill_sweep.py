@@ -68,7 +68,7 @@ np.savez(sys.argv[1], **found)
 
 # Prepares bad and good data, then runs cases on the good.
 OWN_DATA = """
-import json, sys
+import json, shutil, sys
 from pathlib import Path
 from oomkit.trial import Settings
 from tf_distill_sweep import data, experiment, models, prepare, speed
@@ -93,7 +93,10 @@ for settings.seed in (0, 1):
     experiment.experiment(settings)
 speed.fast(settings)
 speed.graph_each(settings)
-settings.twin_pairs, settings.epochs = 3, 60
+# Tested on what they trained on, twins learn the labels, and pupils of this poor teacher don't.
+settings.prepared = shutil.copytree(settings.prepared, folder / "seen")
+shutil.copy(settings.prepared / "train.npz", settings.prepared / "test.npz")
+settings.twin_pairs, settings.epochs, settings.test_images = 3, 45, 40
 # At alpha 1 a student is its twin, which only true pairs show.
 for settings.tested in ({"fixed": [0.0, 8.0]}, {"fixed": [1.0, 1.0]}):
     experiment.retest(settings)
@@ -193,7 +196,8 @@ def test_every_seed_is_tested_and_only_some_are_mapped(own_data):
 def test_a_retest_pairs_each_student_with_its_twin_and_counts_their_mean_once(own_data):
     pairs, (distilled, twinned) = rows(own_data, "pairs"), rows(own_data, "fixed")[2:]
     gains = [pair["gain_share"] for pair in pairs]
-    assert distilled["gain_share"] == pytest.approx(np.mean(gains[:3])) and any(gains[:3])
+    assert distilled["gain_share"] == pytest.approx(np.mean(gains[:3]))
+    assert distilled["gain_share"] < 0
     assert [*gains[3:], twinned["gain_share"]] == [0] * 4
     assert len({pair["scratch_share"] for pair in pairs[3:]}) > 1
 

@@ -17,6 +17,7 @@ from oombench.errors import UserError
 from oombench.formats.manifest import BenchmarkEntry, Installation, Options
 from oombench.formats.record import FailureRecord
 from oombench.formats.run import load_run
+from oombench.formats.timeline import Sample, as_csv
 from oombench.machine import names
 from oombench.upkeep import publish as publishing
 from oombench.upkeep.publish import publish
@@ -84,6 +85,20 @@ def test_a_published_run_is_small_anonymous_and_complete(tmp_path):
     assert copy.events(copy.records[0]) == run.events(records[0])
     assert judge([copy]) == judge([run])
     assert list(destination.parent.iterdir()) == [destination]
+
+
+def test_a_long_timeline_is_thinned_and_keeps_its_steps_its_spike_and_its_end(tmp_path):
+    trial = record("loop")
+    run = store(tmp_path / "run", [trial])
+    rows = [Sample(n / 10, n, n, 0, 1, 1, 3, 0.0, n, n // 301 or None) for n in range(5000)]
+    rows[1234] = rows[1234]._replace(peak_host_bytes=99_999)
+    (run.path / trial.folder / "timeline.csv").write_text(as_csv(rows))
+    publish(run.path, tmp_path / "copy")
+    kept = load_run(tmp_path / "copy").timeline(trial)
+    assert 150 < len(kept) < 250
+    assert {rows[0], *rows[301::301], rows[-1]} <= set(kept)
+    (spike,) = (row for row in kept if row.peak_host_bytes == 99_999)
+    assert 0 <= spike.time_s - 123.4 < 3
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 # The columns that a leak can grow along with memory -> their pattern in a record, and their name.
@@ -43,6 +44,18 @@ class Sample(NamedTuple):
 def as_csv(rows: list[Sample]) -> str:
     lines = (",".join("" if cell is None else str(cell) for cell in row) for row in rows)
     return "\n".join([",".join(Sample._fields), *lines, ""])
+
+
+def thinned(rows: list[Sample], most: int) -> list[Sample]:
+    """About `most` rows spread over time, and as many that follow a step. No peak is lost."""
+    after_steps = [n for n in range(1, len(rows)) if rows[n].step != rows[n - 1].step]
+    kept = {len(rows) - 1, *after_steps[-1:]}
+    for places in (range(len(rows)), after_steps):
+        kept.update(places[:: len(places) // most + 1])
+    return [
+        rows[n]._replace(peak_host_bytes=max(r.peak_host_bytes for r in rows[before + 1 : n + 1]))
+        for before, n in pairwise([-1, *sorted(kept)])
+    ]
 
 
 def from_csv(lines: Iterable[str]) -> list[Sample]:

@@ -19,7 +19,7 @@ from oombench.files import files_under, write_json
 from oombench.formats.manifest import AddedCases, BenchmarkEntry
 from oombench.formats.record import HARDWARE_FILE, MANIFEST, RECORDS, Record
 from oombench.formats.run import StoredRun, load_run
-from oombench.formats.timeline import as_csv
+from oombench.formats.timeline import as_csv, thinned
 from oombench.outputs import OutputFolder
 from oombench.outputs.unmarked import PUBLISHED_TRIAL_FILES
 from oombench.report import write_report
@@ -29,6 +29,7 @@ from oomkit.sizes import KIB, MIB, format_size
 
 MAX_BYTES = 10 * MIB
 LOG_TAIL_BYTES = 4 * KIB
+WHOLE_ROWS, THINNED_ROWS = 600, 200  # of a timeline: a longer one than the first is thinned
 
 # Keys whose values are the project's own names and text, which rules and the store depend on.
 _OWN = frozenset(
@@ -225,7 +226,8 @@ def _not_published(_: str, names: list[str]) -> set[str]:
 def _trial_files(run: StoredRun, record: Record, scrubber: Scrubber) -> dict[str, str]:
     files = {}
     if samples := run.timeline(record):
-        files["timeline.csv.gz"] = as_csv(samples)
+        is_long = len(samples) > WHOLE_ROWS
+        files["timeline.csv.gz"] = as_csv(thinned(samples, THINNED_ROWS) if is_long else samples)
     if events := run.events(record):
         own = frozenset({"event", "table"})
         files["events.jsonl.gz"] = _json_lines(

@@ -158,9 +158,11 @@ def finish(axes: Axes, legend: Sequence[tuple[Artist, str]] = ()) -> bytes:
     figure.savefig(
         buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
     )
-    # Hundredths of a point are enough for a path, and make the file a third smaller.
-    return re.sub(rb"(?m)^(?: *<path d=\")?[MLC] [-\d. ]+$", _shortened, buffer.getvalue())
+    # Only tags are touched, since the text between them is the labels'.
+    return re.sub(rb"(?:\n *)?(<(?:path|use|text|/?g)\b[^>]*>)", _shortened, buffer.getvalue())
 
 
-def _shortened(segment: re.Match[bytes]) -> bytes:
-    return re.sub(rb"(\.\d\d)\d+", rb"\1", segment[0])
+def _shortened(found: re.Match[bytes]) -> bytes:
+    """A tag to a hundredth of a point, without what changes nothing in the picture."""
+    tag = re.sub(rb'(?<=<g) id="\w+_\d+"| transform="rotate\(-0 [^"]*"|\n', b"", found[1])
+    return re.sub(rb' [dxy]="[^"]*"', lambda place: re.sub(rb"(\.\d\d)\d+", rb"\1", place[0]), tag)
