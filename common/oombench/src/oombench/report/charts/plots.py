@@ -148,6 +148,8 @@ def scatter(panel: Panel) -> bytes:
             (handle, named(panel.chart, panel.hue, hue) + (f": {remark}" if remark else ""))
         )
     axes.margins(0.1)
+    if units.unit_of(x) == "bytes" and axes.dataLim.x0 > 0:  # Or a few MiB would look like much.
+        axes.set_xlim(0, 1.1 * axes.dataLim.x1)
     axes.set(xlabel=panel.axis(x), ylabel=panel.axis(y))
     return style.finish(axes, legend)
 
