@@ -137,16 +137,16 @@ H100 = {"gpus": [Gpu("H100")]}
 
 def test_a_joined_run_names_each_machine_and_has_each_trial_once(tmp_path):
     skipped = replace(record("gc", "skipped"), folder=None)
-    first = store(
-        tmp_path / "a", [record("loop", "oom"), skipped], machine=H100 | {"kernel": "4.4"}
-    )
-    other = H100 | {"cpu": "Other CPU", "kernel": "6.18"}
+    resumed = H100 | {"kernel": "4.4", "commit": "aaa bbb"}
+    first = store(tmp_path / "a", [record("loop", "oom"), skipped], machine=resumed)
+    other = H100 | {"cpu": "Other CPU", "kernel": "6.18", "commit": "bbb"}
     second = store(tmp_path / "b", [record("gc")], machine=other, finished=False)
     with joined([first.path, second.path, shutil.copytree(first.path, tmp_path / "c")]) as folder:
         run = load_run(folder)
     assert [(each.case, each.outcome) for each in run.records] == [("loop", "oom"), ("gc", "ok")]
     machine = run.manifest.provenance
     assert (machine.cpu, machine.kernel) == ("Some CPU or Other CPU", "4.4 or 6.18")
+    assert machine.commit == "aaa bbb"
     assert not run.manifest.finished
 
 

@@ -86,7 +86,7 @@ def _provenance(machines: Sequence[Provenance]) -> Provenance:
         driver=each("driver") or None,
         gpus=next((machine.gpus for machine in machines if machine.gpus), []),
         oombench=each("oombench"),
-        commit=each("commit", " ") or None,
+        commit=" ".join(dict.fromkeys(each("commit", " ").split())) or None,
         started=min(machine.started for machine in machines),
     )
 
