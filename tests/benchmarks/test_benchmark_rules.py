@@ -35,6 +35,8 @@ def growing(case, mebibytes, outcome="ok", **fields):
     [
         ("distillation-wins-small", "distil-small", "fixed"),
         ("distillation-wins", "distil-medium", "fixed"),
+        ("distillation-wins-small", "retest-small", "fixed"),
+        ("distillation-wins", "retest-medium", "fixed"),
         ("distillation-wins-large", "distil-large", "fixed"),
         ("distillation-wins-untuned", "distil-medium", "story"),
     ],
@@ -51,12 +53,33 @@ def growing(case, mebibytes, outcome="ok", **fields):
 def test_distillation_wins_loses_or_has_no_effect(
     tmp_path, claim, case, table, points, expected, words
 ):
-    metrics = {"teacher_share": 0.7, "scratch_share": 0.6}
+    metrics = {"teacher_share": 0.7, "scratch_share": 0.6, "twin_pairs": 4}
     records = [record(case, repeat=seed, metrics=metrics) for seed in range(len(points))]
     rows = [(table, {"gain_share": gain / 100}) for gain in points]
     found = verdict(tmp_path, "tf-distill-sweep", claim, "tf215", records, rows)
     assert found.verdict == expected
     assert words in found.evidence and "over 4 seeds" in found.evidence
+
+
+@pytest.mark.parametrize(("claim", "size"), [("wins-small", "small"), ("wins", "medium")])
+def test_a_retest_alone_decides_and_the_first_experiment_is_named(tmp_path, claim, size):
+    metrics = {"teacher_share": 0.7, "scratch_share": 0.6, "twin_pairs": 4}
+    cases = f"distil-{size}", f"retest-{size}"
+    records = [record(case, repeat=seed, metrics=metrics) for case in cases for seed in range(3)]
+    rows = [("fixed", {"gain_share": gain / 100}) for gain in (2.9, 3, 3.1, -0.1, 0, 0.1)]
+    found = verdict(tmp_path, "tf-distill-sweep", f"distillation-{claim}", "tf215", records, rows)
+    assert found.verdict == "fails"
+    assert found.evidence.startswith("No effect.") and "gave +3.00" in found.evidence
+
+
+@pytest.mark.parametrize(("quiet_lines", "expected"), [(0, "fails"), (9000, "inconclusive")])
+def test_the_cost_of_logging_needs_a_control_that_logs_nothing(tmp_path, quiet_lines, expected):
+    lines = {"stderr_lines": 9000, "quiet_lines": quiet_lines, "lines_a_step": 3, "lines_a_fit": 29}
+    records = [
+        record("placement", repeat=n, metrics=lines | {"slowdown": 1 + n / 100}) for n in range(3)
+    ]
+    found = verdict(tmp_path, "tf-distill-sweep", "placement-log-slows", "tf215", records)
+    assert found.verdict == expected
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any, Iterable
 
 from oomkit import trial
@@ -13,6 +14,7 @@ from paddle_reader.samples import Samples
 BATCH_SIZE = 2
 WORKERS = 2
 BREAKS_A_STEP = 10
+SETTLING_S = 0.1  # The kernel lists a thread for a moment after it has been joined.
 
 
 def stock(settings: Settings) -> None:
@@ -34,6 +36,8 @@ def count(loader: Iterable[Any], settings: Settings) -> None:
     for number in range(1, settings.breaks + 1):
         for _ in loader:
             break
+        if number == settings.breaks:
+            time.sleep(SETTLING_S)
         if number % BREAKS_A_STEP == 0 or number == settings.breaks:
             # Reported as it goes, since the stock loader is killed on the way.
             left = {f"left_{name}": now - before[name] for name, now in footprint().items()}
