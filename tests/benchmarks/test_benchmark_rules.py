@@ -10,7 +10,7 @@ from harness import ROOT
 from made_up_runs import record
 from oombench.analysis.claims import judge
 from oombench.formats.record import Growth
-from oomkit.sizes import GIB, MIB
+from oomkit.sizes import GIB, MIB, format_size
 
 
 def verdict(folder, benchmark, claim, environment, records, rows=()):
@@ -175,3 +175,16 @@ def test_only_a_card_decides_the_limit_on_a_card(tmp_path, held, expected):
         for device in ("cpu", "gpu")
     ]
     assert verdicts == ["not_measured", expected]
+
+
+@pytest.mark.parametrize(("worst", "expected"), [(7, "holds"), (226, "fails")])
+def test_one_run_that_grows_refutes_a_cure_for_fragmentation(tmp_path, worst, expected):
+    grown = {"fragments": (88, 90, 91, 92, 93), "one-arena": (6, 6, 6, 7, worst)}
+    records = [
+        record(case, repeat=n, metrics={"grown_bytes": size * MIB, "kept_bytes": 6000})
+        for case, sizes in grown.items()
+        for n, size in enumerate(sizes)
+    ]
+    found = verdict(tmp_path, "torch-memory", "one-arena-helps", "torch", records)
+    assert found.verdict == expected
+    assert f"{format_size(worst * MIB)} with it" in found.evidence

@@ -34,6 +34,7 @@ def scope(tmp_path_factory):
         ("[ok('gc'), oom('gc'), leaks('gc'), leaks('loop')]", [True, False, False, True]),
         ("[kind('loop'), kind('gc')]", ["host_oom", None]),
         ("value('gc', 'cpu_s')", 8.0),
+        ("[values('gc', 'cpu_s') | length, values('gc', 'cpu_s') | max > 8]", [3, True]),
         ("value('loop', 'failure_step')", 5),
         ("value('loop', 'growth_bytes_per_step') / 2**20", 250),
         ("[value('fast@gpu', 'card'), value('fast@gpu', 'batch')]", ["A", 32]),

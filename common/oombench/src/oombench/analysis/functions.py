@@ -23,7 +23,7 @@ from oombench.formats.record import Record
 # Each function, with the arguments that name a case.
 CASE_ARGUMENTS = {
     **dict.fromkeys(("outcome", "ok", "oom", "kind", "leaks", "value", "rows"), ("case",)),
-    **dict.fromkeys(("ran", "column", "summary", "estimate"), ("case",)),
+    **dict.fromkeys(("ran", "column", "summary", "estimate", "values"), ("case",)),
     "ratio": ("a", "b"),
     "lower": ("a", "b"),
     "interval": (),
@@ -97,6 +97,10 @@ class Scope:
         if all(units.is_number(value) for value in values):
             return builtin_statistics.median(values)
         return _agreed(case, f"`{name}`", values)
+
+    def values(self, case: str, name: str) -> list[Any]:
+        """That of each repeat, as a list. Undecided if a repeat lacks it."""
+        return self._values(case, name)
 
     def estimate(self, case: str, name: str) -> Estimate:
         """An estimate of the median. Undecided where `ratio` is."""
