@@ -189,6 +189,14 @@ def test_new_cases_go_beside_a_benchmarks_others(tmp_path):
         publish(run("d", "thread", "ok", "Other CPU"), destination, keep_others=True)
 
 
+def test_cases_that_ran_under_other_limits_are_joined(tmp_path):
+    for case, outcome, limit in (("loop", "oom", 2**30), ("thread", "ok", 3 * 2**30)):
+        trial = replace(record(case, outcome, folder=f"trials/{case}"), limit_bytes=limit)
+        publish(store(tmp_path / case, [trial]).path, tmp_path / "published", keep_others=True)
+    joined = load_run(tmp_path / "published").records
+    assert [(r.case, r.limit_bytes) for r in joined] == [("thread", 3 * 2**30), ("loop", 2**30)]
+
+
 def test_each_joined_case_is_described_as_it_ran(tmp_path):
     changed = (
         DEFINITION.replace("A plain loop", "A longer loop")

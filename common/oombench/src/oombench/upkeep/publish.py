@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from oombench import catalog
-from oombench.analysis.claims import judge
-from oombench.analysis.studies import describe_machine
+from oombench.analysis.claims import judge_study
+from oombench.analysis.studies import Study, describe_machine
 from oombench.errors import UserError
 from oombench.files import files_under, write_json
 from oombench.formats.manifest import AddedCases, BenchmarkEntry
@@ -67,8 +67,17 @@ def publish(
         return _put_in_place(staged, OutputFolder(destination, "DESTINATION"))
 
 
-def _verdicts(runs: Sequence[StoredRun]) -> list[tuple[str, ...]]:
-    return sorted((r.benchmark, r.id, r.environment, r.device, r.verdict) for r in judge(runs))
+def _verdicts(parts: Sequence[StoredRun]) -> list[tuple[str, ...]]:
+    """Pooled as in the copy. `judge` would keep apart cases whose limit or packages changed."""
+    studies: dict[str, Study] = {}
+    for part in parts:
+        for name, definition in part.definitions.items():
+            if name in studies:
+                studies[name].add(part)
+            else:
+                studies[name] = Study(definition, part)
+    rows = (row for study in studies.values() for row in judge_study(study))
+    return sorted((r.benchmark, r.id, r.environment, r.device, r.verdict) for r in rows)
 
 
 def _put_in_place(staged: Path, folder: OutputFolder) -> Path:
