@@ -127,7 +127,7 @@ FINDINGS = [
     {("streaming-is-flat", "datasets5"): "fails", ("reshard-cures", "datasets5"): "holds"},
     {
         ("distillation-wins-small", "tf215"): "inconclusive",
-        ("distillation-wins", "tf215"): "inconclusive",
+        ("distillation-wins", "tf215"): "holds",
         ("distillation-wins-large", "tf215"): "holds",
         ("distillation-wins-untuned", "tf215"): "fails",
     },
