@@ -126,7 +126,7 @@ FINDINGS = [
     {("kbit-upcast-costs", "torch-large"): "holds"},
     {("streaming-is-flat", "datasets5"): "fails", ("reshard-cures", "datasets5"): "holds"},
     {
-        ("distillation-wins-small", "tf215"): "inconclusive",
+        ("distillation-wins-small", "tf215"): "fails",
         ("distillation-wins", "tf215"): "holds",
         ("distillation-wins-large", "tf215"): "holds",
         ("distillation-wins-untuned", "tf215"): "fails",
