@@ -14,7 +14,7 @@ from oombench.analysis.claims import judge
 from oombench.analysis.compare import compare
 from oombench.analysis.studies import studies_of
 from oombench.errors import UserError
-from oombench.formats.manifest import BenchmarkEntry, Installation, Options
+from oombench.formats.manifest import BenchmarkEntry, DataSet, Installation, Options
 from oombench.formats.record import FailureRecord
 from oombench.formats.run import load_run
 from oombench.formats.timeline import Sample, as_csv
@@ -213,6 +213,18 @@ def test_each_joined_case_is_described_as_it_ran(tmp_path):
     assert summaries == ["A longer loop", "A thread a point"]
     assert entry.definition.profiles["standard"].note == "more points"
     assert entry.environments["new-cpu"].python == "3.12"
+
+
+def test_the_report_names_other_data_that_a_joined_case_read(tmp_path):
+    for case, digest in (("loop", "aaaa"), ("thread", "bbbb"), ("gc", "aaaa")):
+        data = {"data": DataSet("photos.tar", digest)}
+        run = store(tmp_path / case, [record(case, folder=f"trials/{case}")], entry=data)
+        publish(run.path, tmp_path / "published", keep_others=True)
+    report = (tmp_path / "published" / "report.md").read_text()
+    assert re.findall(r"\| demo \| (\w+) \|.*photos.tar `(\w+)`", report) == [
+        ("thread", "bbbb"),
+        ("data", "aaaa"),
+    ]
 
 
 def test_a_run_whose_cases_were_all_replaced_leaves_the_provenance(tmp_path):

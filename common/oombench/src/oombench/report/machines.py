@@ -129,8 +129,12 @@ def _inputs(run: StoredRun) -> Iterator[list[Inline]]:
             later = (
                 f"Run on {added.provenance.started} at commit {added.provenance.commit}, source "
             )
-            given = f", --set {_listed(added.settings, '=')}" if added.settings else ""
-            yield [benchmark, ", ".join(added.cases), [later, _digest(added.source_digest), given]]
+            facts: list[Inline] = [later, _digest(added.source_digest)]
+            if added.data and added.data != entry.data:
+                facts += [f", data {added.data.name} ", _digest(added.data.digest)]
+            if added.settings:
+                facts.append(f", --set {_listed(added.settings, '=')}")
+            yield [benchmark, ", ".join(added.cases), facts]
         if entry.settings:
             yield [benchmark, "--set", _listed(entry.settings, "=")]
         if entry.data:
