@@ -80,6 +80,22 @@ def test_a_few_steps(levels, leak):
     assert assess(samples, died=False).leak is leak
 
 
+@pytest.mark.parametrize("died", [True, False])
+@pytest.mark.parametrize(("last_step", "leak"), [(200, True), (60, False)])
+def test_steps_that_slow_down_at_the_end_are_no_plateau(last_step, leak, died):
+    steps = [0, 20, 45, 70, 95, 120, 145, 170, 172, 174, 175, 176]
+    samples = timeline(
+        12, lambda t: 300 + min(steps[int(t)], last_step), 1, step=lambda t: steps[int(t)]
+    )
+    assert assess(samples, died=died).leak is leak
+
+
+@pytest.mark.parametrize(("gain", "leak"), [(250, None), (0, False)])
+def test_an_allocators_long_wait_for_room_does_not_clear_the_steps_before_it(gain, leak):
+    samples = timeline(19, lambda t: 400 + gain * min(t, 4), step=lambda t: min(int(t), 3) or None)
+    assert assess(samples, died=True).leak is leak
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_a_leak_under_noise_twice_its_total_is_not_denied(seed):
     generator = random.Random(seed)

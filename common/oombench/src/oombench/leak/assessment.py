@@ -47,6 +47,8 @@ def assess(
             found = _undecided(found, "the job marked too few steps")
     elif found.leak is False and stretch.by_step and not died:
         found = _after_the_marks(stretch.unmarked, found)
+    elif found.leak is False and died and not stretch.by_step:
+        found = _up_to_the_last_mark(samples, found)
     if (found.leak is False and course.ends_early) or (found.leak is None and course.cut_off):
         return _undecided(found, course.cut_off or "")
     return found
@@ -86,6 +88,15 @@ def _before_the_stall(
 def _after_the_marks(samples: Samples, marked: Assessment) -> Assessment:
     after = _of_stretch(working_stretch(_without_marks(samples), died=False), died=False)
     return _undecided(after, "memory grew only after the last step mark") if after.leak else marked
+
+
+def _up_to_the_last_mark(samples: Samples, whole: Assessment) -> Assessment:
+    """An allocator that is full may wait long for room before it gives up."""
+    last = next(sample for sample in samples if sample.step == samples[-1].step)
+    stretch = working_stretch(samples, died=True, stalled_s=last.time_s)
+    if stretch.by_step and (marked := _of_stretch(stretch, died=True)).leak:
+        return _undecided(marked, "the job died long after its last step mark")
+    return whole
 
 
 def _of_stretch(stretch: Stretch, *, died: bool) -> Assessment:

@@ -88,10 +88,7 @@ def floor_of(positions: Series, values: Series, least_swing: float) -> Floor:
         *teeth, last = (positions[b] - positions[a] for a, b in pairwise([0, *troughs, -1]))
         if last < 2 * max(teeth) and values[-1] - values[troughs[-1]] < 2 * swing:
             positions, values = positions[: troughs[-1] + 1], values[: troughs[-1] + 1]
-    starts = list(range(len(values)))
-    if len(values) > _WINDOWS:
-        width = (positions[-1] - positions[0]) / _WINDOWS
-        starts = sorted({bisect_left(positions, positions[0] + width * i) for i in range(_WINDOWS)})
+    starts = _window_starts(positions)
     windows = [values[start:end] for start, end in pairwise([*starts, len(values)])]
     levels = list(accumulate(map(min, reversed(windows)), min))[::-1]
     means = [fmean(window) for window in windows]
@@ -101,6 +98,19 @@ def floor_of(positions: Series, values: Series, least_swing: float) -> Floor:
         windows = [values[start + 1 : end + 1] for start, end in pairwise(troughs)]
     places = [positions[index] for index in starts]
     return Floor(places, levels, means, luck, leans, tops_out, climb, swing, windows)
+
+
+def _window_starts(positions: Series) -> list[int]:
+    """Evenly spread: where a job's steps slow down, its crowded points would read as a pause."""
+    span = positions[-1] - positions[0]
+    if len(positions) > _WINDOWS:
+        width = span / _WINDOWS
+        return sorted({bisect_left(positions, positions[0] + width * i) for i in range(_WINDOWS)})
+    starts = [0]
+    for index in range(1, len(positions)):
+        if positions[index] - positions[starts[-1]] >= span / (len(positions) - 1) / 2:
+            starts.append(index)
+    return starts
 
 
 def straightness(values: Series) -> float:
