@@ -45,6 +45,7 @@ for step in range(150):
         {spoil}
     if step > 30:
         kept.append(b"x" * {mib} * 2**20)
+    sum(range(200_000))  # or a fast machine would take the job for idle
     time.sleep(0.04)
     trial.step(note="." * 4096)
 """

@@ -91,8 +91,11 @@ def _after_the_marks(samples: Samples, marked: Assessment) -> Assessment:
 
 
 def _up_to_the_last_mark(samples: Samples, whole: Assessment) -> Assessment:
-    """An allocator that is full may wait long for room before it gives up."""
-    last = next(sample for sample in samples if sample.step == samples[-1].step)
+    """An allocator that is full may sleep long for room before it gives up, and that is no work."""
+    end = samples[-1]
+    last = next(sample for sample in samples if sample.step == end.step)
+    if end.cpu_s - last.cpu_s > (end.time_s - last.time_s) / 4:
+        return whole
     stretch = working_stretch(samples, died=True, stalled_s=last.time_s)
     if stretch.by_step and (marked := _of_stretch(stretch, died=True)).leak:
         return _undecided(marked, "the job died long after its last step mark")
