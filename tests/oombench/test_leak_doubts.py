@@ -94,9 +94,9 @@ def test_steps_that_slow_down_at_the_end_are_no_plateau(last_step, leak, died):
 def test_an_allocators_long_wait_for_room_does_not_clear_the_steps_before_it(gain, leak):
     samples = timeline(
         19,
-        lambda t: 400 + gain * min(t, 4) - 200 * (t > 18.5),
+        lambda t: 400 + gain * min(t, 4) + 2 * (t > 17.5),
         step=lambda t: min(int(t), 3) or None,
-        cpu_s=lambda t: min(t, 4) + max(0, t - 18),  # it wakes to report its error
+        cpu_s=lambda t: min(t, 4) + max(0, t - 17),  # it wakes to report its error
     )
     assert assess(samples, died=True).leak is leak
 
